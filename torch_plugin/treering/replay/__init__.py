@@ -1,0 +1,10 @@
+"""Record a job's memory requests, and replay a recording on the simulator. See docs/replay.md.
+
+    recorder                    writes a trace during `treering run --trace`
+    readers                     turns any supported file into trace records, by way of
+      trace_file, snapshot, rmm
+    engine                      runs the records through the core, in a process of its own
+    command                     `treering replay`
+
+Nothing is imported here, so that a job that records does not pay for the readers.
+"""

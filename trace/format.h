@@ -1,0 +1,63 @@
+/* The trace format, version 1. docs/replay.md specifies it, and treering/replay/format.py mirrors
+ * this file.
+ *
+ * A file is a header and then checksummed chunks of records. The records are also what every other
+ * kind of recording is converted to, so that there is one replayer. They name a block by its slot,
+ * a small number that is reused once the block is gone: that is shorter than an address, the same
+ * in each turn of a loop, and an index for the replayer. */
+#ifndef TREERING_TRACE_FORMAT_H
+#define TREERING_TRACE_FORMAT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRACE_MAGIC "\x89TRRING\n"
+#define TRACE_VERSION 1
+
+enum {
+    TRACE_HEADER_BYTES = 16,
+    TRACE_VERSION_OFFSET = 8,
+    TRACE_ALLOCATOR_OFFSET = 10,
+    TRACE_SIMULATED_OFFSET = 11,
+    TRACE_FINISHED_OFFSET = 12,
+    TRACE_CHUNK_HEADER_BYTES = 8,
+    TRACE_MAX_CHUNK_BYTES = 1 << 16,
+    TRACE_MAX_RECORD_BYTES = 20,
+    TRACE_OPERATION_BITS = 4,
+    TRACE_MAX_SLOTS = 1 << 24,
+    TRACE_MAX_STREAMS = 1 << 16,
+    TRACE_MAX_POOLS = 1 << 16,
+};
+
+/* A record is a varint of (subject << 4 | operation), and for some operations a second, `value`. */
+typedef enum trace_operation {
+    TRACE_STREAM,   /* Selects stream `subject` of device `value`. 0 is the default stream. */
+    TRACE_POOL,     /* Selects private pool `subject`. 0 is none. */
+    TRACE_ALLOC,    /* Slot `subject` gets `value` bytes on the selected stream and pool. */
+    TRACE_FREE,     /* The slot's block is freed. */
+    TRACE_USE,      /* The selected stream also uses the slot's block. */
+    TRACE_DEFER,    /* The slot's block is freed, and other streams use it until its TRACE_DONE. */
+    TRACE_DONE,     /* Those streams have passed the point where it was freed. */
+    TRACE_IDLE,     /* The selected stream has finished its work. */
+    TRACE_TICK,     /* `subject` generations begin. */
+    TRACE_TRIM,     /* The selected device's cache is emptied. */
+    TRACE_RESERVED, /* The recorded allocator now holds `value` bytes of the selected device. */
+    TRACE_REFUSED,  /* The recorded allocator had no memory for a request of `value` bytes. */
+    TRACE_OPERATION_COUNT
+} trace_operation;
+
+typedef struct trace_record {
+    trace_operation operation;
+    uint64_t subject;
+    uint64_t value;
+} trace_record;
+
+/* Writes at most TRACE_MAX_RECORD_BYTES, and returns how many. */
+size_t trace_encode(trace_record record, uint8_t *bytes);
+
+enum { TRACE_INCOMPLETE = 0, TRACE_MALFORMED = -1 };
+
+/* Returns the length of the record that begins at `bytes`, or one of the two values above. */
+int trace_decode(const uint8_t *bytes, size_t size_bytes, trace_record *record);
+
+#endif
