@@ -1,0 +1,63 @@
+"""The `treering` command. Each subcommand is a module with a `main(arguments) -> int`, imported
+only when chosen, so that those that need no PyTorch work without it."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+import treering
+from treering import settings
+from treering.errors import TreeringError
+from treering.render.text import printable
+
+USAGE_STATUS = 2
+
+_COMMANDS = {
+    "run": ("treering.cli.run", "run a Python script on treering, and report on its memory"),
+    "report": ("treering.cli.report", "show saved reports, merge ranks, or write an HTML page"),
+    "replay": ("treering.replay.command", "see what treering would reserve for a recorded job"),
+    "doctor": ("treering.cli.doctor", "check this machine, and say which mode would run"),
+    "build": ("treering.cli.build", "compile the PyTorch shim ahead of time"),
+}
+
+
+def _help() -> str:
+    commands = "\n".join(f"  {name:8}{summary}" for name, (_, summary) in _COMMANDS.items())
+    return (
+        "usage: treering COMMAND [OPTION...]\n\n"
+        "A CUDA allocator for PyTorch that wastes little memory and explains leaks.\n\n"
+        f"commands:\n{commands}\n\n"
+        "Start with `treering run train.py`, or without a GPU `treering run --simulate train.py`.\n"
+        "`treering COMMAND --help` lists a command's options."
+    )
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if not arguments:
+        print(_help(), file=sys.stderr)
+        return USAGE_STATUS
+    command = arguments[0]
+    if command in ("-h", "--help", "help"):
+        print(_help())
+        return 0
+    if command in ("-V", "--version"):
+        print(f"treering {treering.__version__}")
+        return 0
+    if command.endswith(".py"):
+        raise TreeringError(f"to run a script, write `treering run {command}`")
+    if command not in _COMMANDS:
+        raise TreeringError(
+            f"{command} is not a command: {settings.suggestion(command, _COMMANDS)}"
+        )
+    return int(importlib.import_module(_COMMANDS[command][0]).main(arguments[1:]))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line, and returns its exit status."""
+    try:
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except TreeringError as error:
+        print(f"treering: {printable(str(error), multiline=True)}", file=sys.stderr)
+        return USAGE_STATUS
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,70 @@
+"""An argument parser that takes its options from the settings, and suggests the nearest one."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from treering import settings
+from treering.errors import SettingError
+from treering.units import is_size
+
+_SIMULATE = settings.DEFINITIONS["simulate"].flag
+
+
+class Parser(argparse.ArgumentParser):
+    """Raises SettingError rather than exiting."""
+
+    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        super().__init__(
+            prog=f"treering {command}", description=description, usage=usage, allow_abbrev=False
+        )
+        self._definitions: list[settings.Definition] = []
+
+    def add_settings(self, names: Iterable[str]) -> None:
+        """Adds the flags of these settings. `chosen_settings` returns their values."""
+        for name in names:
+            definition = settings.DEFINITIONS[name]
+            self._definitions.append(definition)
+            if definition.placeholder is None:
+                self.add_argument(
+                    definition.flag, action=argparse.BooleanOptionalAction, help=definition.help
+                )
+            else:
+                self.add_argument(
+                    definition.flag, metavar=definition.placeholder, help=definition.help
+                )
+
+    def takes_value(self, flag: str) -> bool:
+        """Whether the word after this flag belongs to it."""
+        action = self._option_string_actions.get(flag)
+        return action is not None and action.nargs != 0 and flag != _SIMULATE
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """Parses the arguments. --simulate takes its size only after `=`, so a file may follow."""
+        words = list(arguments)
+        options = words[: words.index("--")] if "--" in words else words
+        for index, word in enumerate(options):
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in self._option_string_actions:
+                known = [name for name in self._option_string_actions if name.startswith("--")]
+                self.error(f"{flag} is not an option: {settings.suggestion(flag, known)}")
+            if word == _SIMULATE:
+                following = "".join(words[index + 1 : index + 2])
+                if is_size(following):
+                    self.error(f"write {_SIMULATE}={following}, with an equals sign")
+                words[index] = f"{_SIMULATE}={settings.DEFAULT_DEVICE_SIZE}"
+        return self.parse_args(words)
+
+    def chosen_settings(self, parsed: argparse.Namespace) -> dict[str, Any]:
+        """The checked values of the settings that were given as flags."""
+        return {
+            definition.name: definition.read(str(value), definition.flag)
+            for definition in self._definitions
+            if (value := getattr(parsed, definition.name)) is not None
+        }
+
+    def format_help(self) -> str:
+        return super().format_help().replace(f"{_SIMULATE} SIZE", f"{_SIMULATE}[=SIZE]")
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingError(f"{message}\nSee `{self.prog} --help`.")

@@ -1,0 +1,145 @@
+"""`treering run`: checks what it can, sets up the environment, and becomes `python SCRIPT`."""
+
+import ctypes
+import ctypes.util
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from treering import job, machine, settings, simulation, startup
+from treering.cli.parser import Parser
+from treering.errors import SettingError, TreeringError
+from treering.units import is_size
+
+LEAK_STATUS = 3
+_PR_SET_PDEATHSIG = 1
+_FORWARDED = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "run",
+        "Runs a script as `python` would, on treering, and prints a report to standard error. "
+        "Every option is also a variable: --fail-on-leak is TREERING_FAIL_ON_LEAK=1.",
+        usage="treering run [OPTION...] (SCRIPT | -m MODULE) [ARG...]",
+    )
+    parser.add_settings(settings.DEFINITIONS)
+    return parser
+
+
+def _split(parser: Parser, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Separates our options from Python's arguments, which begin at the script or -m."""
+    index = 0
+    while index < len(arguments) and arguments[index].startswith("-"):
+        word = arguments[index]
+        if word in ("-", "--") or word.startswith("-m"):
+            break
+        index += 2 if parser.takes_value(word) else 1
+    return list(arguments[:index]), list(arguments[index:])
+
+
+def _check_target(parser: Parser, target: list[str]) -> None:
+    if target in ([], ["-m"], ["--"]):
+        parser.error("name a script, or -m and a module")
+    if target[0] == "-" or target[0].startswith("-m"):
+        return
+    script = target[1] if target[0] == "--" else target[0]
+    if os.path.exists(script):
+        return
+    if is_size(script):
+        remedy = f"for a device of that size write --simulate={script}, with an equals sign"
+    elif script == "torchrun":
+        remedy = "write `treering run -m torch.distributed.run ...`"
+    elif script.startswith("python"):
+        remedy = f"leave out `{script}`, because `treering run` takes its place"
+    elif guess := settings.nearest(script, map(str, Path(script).parent.glob("*.py"))):
+        remedy = f"did you mean {guess}?"
+    else:
+        remedy = f"check the path (this is {os.getcwd()}), or use -m for a module"
+    raise SettingError(f"there is no script {script}: {remedy}")
+
+
+def _preload_jemalloc() -> None:
+    library = ctypes.util.find_library("jemalloc")
+    if library is None:
+        raise TreeringError(
+            "jemalloc is not installed: install it (libjemalloc2 on Debian and Ubuntu), or leave "
+            "out --jemalloc"
+        )
+    os.environ["LD_PRELOAD"] = f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()
+
+
+def _choose_device(chosen: settings.Settings) -> None:
+    if chosen.simulate is not None:
+        try:
+            os.environ.update(simulation.environment(chosen.simulate))
+        except FileNotFoundError as error:
+            raise TreeringError(str(error)) from None
+    elif chosen.sim_devices is not None or chosen.sim_seed is not None:
+        raise SettingError("--sim-devices and --sim-seed need --simulate")
+    else:
+        machine.require_gpu()
+
+
+def _become_python(target: list[str]) -> NoReturn:
+    job.begin()
+    os.execv(sys.executable, [sys.executable, *target])
+
+
+def _supervise(target: list[str]) -> int:
+    """Runs Python as a child and returns its wait status, passing on the signals sent to us."""
+    awaited = _FORWARDED | {signal.SIGCHLD}
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    child = os.fork()
+    if child == 0:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _become_python(target)
+    while True:
+        received = signal.sigwaitinfo(awaited)
+        if received.si_signo == signal.SIGCHLD:
+            ended, status = os.waitpid(child, os.WNOHANG)
+            if ended:
+                return status
+        elif received.si_pid != 0:  # what the terminal sends has reached the child already
+            os.kill(child, received.si_signo)
+
+
+def _run_and_judge(target: list[str]) -> int:
+    """Only a parent knows both the script's status and the verdicts of all its processes."""
+    status = os.waitstatus_to_exitcode(_supervise(target))
+    leaked = "leak" in job.verdicts(forget=True)
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-status})
+        signal.raise_signal(-status)
+    return LEAK_STATUS if status == 0 and leaked else status
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options, target = _split(parser, arguments)
+    chosen = settings.apply(parser.chosen_settings(parser.read(options)))
+    _check_target(parser, target)
+    job.check_outputs(chosen)
+    machine.require_cuda_pytorch()
+    if chosen.jemalloc:
+        _preload_jemalloc()
+    _choose_device(chosen)
+    startup.cover_children()
+    job.collect_verdicts()
+    if chosen.fail_on_leak:
+        return _run_and_judge(target)
+    _become_python(target)

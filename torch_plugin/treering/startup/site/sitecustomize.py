@@ -1,0 +1,91 @@
+"""Python imports this at start-up under `treering run`. It installs treering once PyTorch has been
+imported, and until then imports nothing that could change what the script sees.
+
+Any Python that the job starts runs it, however old, so the annotations are quoted.
+"""
+
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
+
+
+class _ImportWatcher:
+    """A finder that adds one step to the import of torch."""
+
+    def __init__(self) -> None:
+        # treering's own modules import torch too, and must be whole before they are called.
+        self._imports_under_way = 0
+        self._installed = False
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if self._installed or not (name in ("torch", "treering") or name.startswith("treering.")):
+            return None
+        if name == "treering":  # the launcher's copy, whatever this interpreter has
+            path = [_PACKAGE_PARENT]
+        for finder in sys.meta_path:
+            if finder is not self and hasattr(finder, "find_spec"):
+                spec = finder.find_spec(name, path, target)
+                if spec is not None:
+                    self._watch(spec)
+                    return spec
+        return None
+
+    def _watch(self, spec: "ModuleSpec") -> None:
+        if spec.loader is None:
+            return
+        execute = spec.loader.exec_module
+
+        def execute_then_install(module: "ModuleType") -> None:
+            self._imports_under_way += 1
+            try:
+                execute(module)
+            finally:
+                self._imports_under_way -= 1
+            if not (self._imports_under_way or self._installed) and "torch" in sys.modules:
+                self._install()
+
+        spec.loader.exec_module = execute_then_install  # type: ignore[method-assign]
+
+    def _install(self) -> None:
+        # A job may start a helper in another environment, whose PyTorch has no CUDA.
+        if getattr(getattr(sys.modules["torch"], "version", None), "cuda", None):
+            __import__("treering")
+            if not self._installed:
+                self._installed = True
+                sys.modules["treering"].install()
+
+
+def _finish_job() -> None:
+    from treering import startup
+
+    startup.finish_job()
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    this = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", this)
+
+
+sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+if sys.hexversion >= 0x030A0000:
+    sys.meta_path.insert(0, _ImportWatcher())
+    if os.environ.get("_TREERING_FIRST_PID") == str(os.getpid()):
+        atexit.register(_finish_job)
+_run_the_hidden_sitecustomize()
