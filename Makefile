@@ -1,11 +1,57 @@
+# Every target sets up what it needs in a local virtual environment. `make help` lists them.
 VENV ?= .venv
 BUILD ?= build/cmake
-PYTHON := $(VENV)/bin/python
+JOBS ?= $(shell nproc)
+SYSTEM_PYTHON ?= python3
+BIN := $(abspath $(VENV))/bin
+PYTHON := $(BIN)/python
+CMAKE := $(BIN)/cmake
+UV := $(BIN)/uv
+# What every build tree is configured with, so that each finds the same headers and libraries.
+CMAKE_OPTIONS := -DPython3_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH=$(abspath $(VENV))/usr
+export PATH := $(BIN):$(PATH)
+MAKEFLAGS += --no-print-directory
 
-.PHONY: build
-build:
-	cmake -S . -B $(BUILD) -DTREERING_BUILD_TESTS=ON -DTREERING_WERROR=ON
-	cmake --build $(BUILD) --parallel 2
-	cmake --install $(BUILD) --component python --prefix torch_plugin/treering
+.DEFAULT_GOAL := help
+.PHONY: help demo test test-c test-python test-newest build setup dist clean
+
+help:
+	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 16
+
+demo: $(VENV)/has-torch ## train a small model that leaks, and print the report
+	@$(MAKE) build BUILD=build/demo TESTS=OFF
+	@$(PYTHON) examples/demo.py
+
+test: test-c test-python ## run the C and Python tests, on the simulator
+
+test-c: build
+	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+
+test-python: build setup
+	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS)
+
+NEWEST := $(VENV)-newest
+test-newest: build ## run the compatibility tests on the newest PyTorch
+	$(UV) venv --allow-existing --python $(PYTHON) $(NEWEST)
+	$(call install,$(NEWEST),--group newest --upgrade-package torch --editable .)
+	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile tests/plugin $(PYTEST_OPTIONS)
+
+TESTS ?= ON
+build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## build the C parts
+	$(CMAKE) -S . -B $(BUILD) $(CMAKE_OPTIONS) --log-level=WARNING \
+	  -DTREERING_BUILD_TESTS=$(TESTS) -DTREERING_WERROR=$(TESTS) -DCMAKE_TARGET_MESSAGES=OFF
+	$(CMAKE) --build $(BUILD) --parallel $(JOBS)
+	$(CMAKE) --install $(BUILD) --component python --prefix torch_plugin/treering >/dev/null
+
+setup: $(VENV)/has-torch $(VENV)/has-test
+
+dist: $(VENV)/has-package ## build an sdist and a manylinux wheel in dist/
+	rm -rf build/dist
+	$(PYTHON) -m build --installer uv --outdir build/dist
+	$(BIN)/auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist/
+
+clean: ## remove what was built, but keep the virtual environment
+	rm -rf build dist torch_plugin/treering/lib torch_plugin/treering/include
 
 include $(wildcard make/*.mk)

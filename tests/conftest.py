@@ -53,7 +53,7 @@ def clean_environment(extra=None):
 
 @pytest.fixture(scope="session")
 def run_command(tmp_path_factory):
-    """run_command(word...) -> Run, in a new directory. Asserts the exit status unless it is None."""
+    """run_command(word...) -> Run, in a new directory. Asserts `status` unless it is None."""
 
     def run(*words, directory=None, env=None, status=0, timeout=600, stdin=None):
         directory = directory or tmp_path_factory.mktemp("run")

@@ -104,7 +104,7 @@ def check_outputs(settings: Settings) -> None:
 
 
 def collect_verdicts() -> None:
-    """Has this process and its descendants note their verdicts. The first of them makes the file."""
+    """Has this process and its descendants note their verdicts. The first makes the file."""
     name = f"treering-verdicts-{os.urandom(12).hex()}"
     os.environ[_VERDICTS_FILE] = os.path.join(tempfile.gettempdir(), name)
 

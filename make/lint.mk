@@ -1,0 +1,29 @@
+# Formatters and linters, in the versions that pyproject.toml pins.
+# `make lint ONLY="allocator tests/c/core"` and `make format ONLY=...` cover just those paths.
+.PHONY: lint lint-c lint-shim lint-python format
+
+ONLY ?= .
+sources = $(shell git ls-files --cached --others --exclude-standard -- $(ONLY) | grep -E '\.($(1))$$')
+TIDY := $(BIN)/clang-tidy --quiet
+
+lint: lint-python lint-c lint-shim ## run clang-format, clang-tidy, ruff and mypy
+
+lint-python: $(VENV)/has-lint setup
+	$(BIN)/ruff check $(ONLY)
+	$(BIN)/ruff format --check $(ONLY)
+	$(if $(call sources,py),$(BIN)/mypy)
+
+lint-c: $(VENV)/has-lint build
+	@echo $(call sources,c|h|cpp|cu) | xargs -r $(BIN)/clang-format --dry-run --Werror
+	@echo $(call sources,c) | xargs -r -n 4 -P $(JOBS) $(TIDY) -p $(BUILD)
+
+# C++ is compiled against the installed PyTorch rather than by CMake.
+lint-shim: $(VENV)/has-lint $(VENV)/has-torch
+	@files="$(call sources,cpp)"; [ -z "$$files" ] || { \
+	  flags=$$($(PYTHON) -c 'from treering.plugin import build; print(*build.compile_flags())') && \
+	  printf '%s\n' $$files | xargs -P $(JOBS) -I FILE $(TIDY) FILE -- $$flags; }
+
+format: $(VENV)/has-lint ## rewrite the sources in the project's style
+	@echo $(call sources,c|h|cpp|cu) | xargs -r $(BIN)/clang-format -i
+	$(BIN)/ruff format $(ONLY)
+	$(BIN)/ruff check --fix $(ONLY)

@@ -1,0 +1,53 @@
+"""Builds the C parts with CMake, into the package. Everything else is in pyproject.toml.
+
+Nothing here links to Python or PyTorch, so one wheel serves every version of both. The C++ shim
+ships as source, in treering/csrc, and is compiled against the user's PyTorch on first use.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import Distribution, setup
+from setuptools.command.bdist_wheel import bdist_wheel
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).resolve().parent
+
+
+class NativeDistribution(Distribution):
+    def has_ext_modules(self) -> bool:
+        return True
+
+
+class BuildWithCMake(build_ext):
+    def run(self) -> None:
+        if os.environ.get("_TREERING_SKIP_CMAKE"):
+            return
+        if self.editable_mode:
+            package = ROOT / "torch_plugin" / "treering"
+        else:
+            package = Path(self.build_lib, "treering").resolve()
+            shutil.rmtree(package / "csrc", ignore_errors=True)
+            shutil.copytree(ROOT / "torch_plugin" / "csrc", package / "csrc")
+        # A new tree each time: a cached one would remember an earlier build's environment.
+        with tempfile.TemporaryDirectory() as tree:
+            options = [f"-DPython3_EXECUTABLE={sys.executable}", "-DCMAKE_BUILD_TYPE=Release"]
+            self.spawn(["cmake", "-S", str(ROOT), "-B", tree, *options])
+            self.spawn(["cmake", "--build", tree, "--parallel", str(os.cpu_count() or 1)])
+            self.spawn(
+                ["cmake", "--install", tree, "--component", "python", "--prefix", str(package)]
+            )
+
+
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
+setup(
+    distclass=NativeDistribution,
+    cmdclass={"build_ext": BuildWithCMake, "bdist_wheel": WheelForAnyPython},
+)
