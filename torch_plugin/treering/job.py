@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from treering.errors import SettingError
@@ -67,26 +68,30 @@ def own_path(path: Path) -> Path:
     return path
 
 
-def check_writable(path: Path, purpose: str) -> None:
-    """Raises unless the file could be written, and changes nothing."""
-    problem = None
+def _obstacle(path: Path, inputs: Iterable[Path]) -> str | None:
     if path.is_dir():
-        problem = "it is a directory. Name a file in it"
-    elif path.exists() and not path.is_file():
-        problem = "it is not a regular file. Name an ordinary file"
-    elif path.suffix == ".py" and path.exists():
-        problem = "that would overwrite a Python script. Name another file"
-    elif not path.parent.is_dir():
-        problem = f"there is no directory {path.parent}. Create it, or name another file"
-    elif path.exists() and not os.access(path, os.W_OK):
-        problem = "it is read-only. Name another file"
-    else:
-        try:
-            tempfile.NamedTemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            problem = f"{path.parent} is not writable ({error.strerror}). Name another directory"
-    if problem:
-        raise SettingError(f"cannot write the {purpose} to {path}: {problem}")
+        return "it is a directory. Name a file in it"
+    if not path.parent.is_dir():
+        return f"there is no directory {path.parent}. Create it, or name another file"
+    if path.exists():
+        if not path.is_file():
+            return "it is not a regular file. Name an ordinary file"
+        if path.suffix == ".py" or any(i.exists() and path.samefile(i) for i in inputs):
+            return "that would overwrite an input or a script. Name another file"
+        if not os.access(path, os.W_OK):
+            return "it is read-only. Name another file"
+    tempfile.NamedTemporaryFile(dir=path.parent).close()
+    return None
+
+
+def check_writable(path: Path, purpose: str, inputs: Iterable[Path] = ()) -> None:
+    """Raises unless the file could be written without harming the inputs. Changes nothing."""
+    try:
+        obstacle = _obstacle(path, inputs)
+    except OSError as error:
+        obstacle = f"no file can be made there ({error.strerror}). Name another place"
+    if obstacle:
+        raise SettingError(f"cannot write the {purpose} to {path}: {obstacle}")
 
 
 def check_outputs(settings: Settings) -> None:
@@ -95,12 +100,7 @@ def check_outputs(settings: Settings) -> None:
         raise SettingError(f"the report and the trace cannot both be {settings.report}")
     for purpose, path in (("report", settings.report), ("trace", settings.trace)):
         if path is not None:
-            try:
-                check_writable(path, purpose)
-            except OSError as error:
-                raise SettingError(
-                    f"cannot write the {purpose} to {path}: {error.strerror}. Name another file"
-                ) from None
+            check_writable(path, purpose)
 
 
 def collect_verdicts() -> None:

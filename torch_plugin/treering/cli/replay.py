@@ -1,0 +1,31 @@
+"""`treering replay`: what treering would have reserved for a recorded job."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from treering import job, settings, simulation
+from treering.cli.parser import Parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "replay",
+        "Plays a recorded job on a simulated device, and compares the memory reserved with what "
+        "was recorded. Needs neither a GPU nor PyTorch.",
+    )
+    parser.add_settings(["simulate", "report", "stitching", "shared_pages"])
+    parser.add_argument(
+        "recording",
+        metavar="TRACE",
+        type=Path,
+        help="a file from `treering run --trace`, a PyTorch memory snapshot or an RMM log",
+    )
+    parsed = parser.read(arguments)
+    chosen = settings.apply(parser.chosen_settings(parsed))
+    if chosen.report is not None:
+        job.check_writable(chosen.report, "report", inputs=[parsed.recording])
+
+    from treering.replay import command
+
+    capacity_bytes = chosen.simulate or simulation.DEFAULT_CAPACITY_BYTES
+    return command.run(parsed.recording, capacity_bytes, chosen.report)
