@@ -1,0 +1,193 @@
+"""The report, as `--report` writes it and `treering.report()` returns it. Imports no PyTorch.
+
+Bytes are requested bytes unless their name says reserved, and are summed over devices outside
+`Device` and `OutOfMemory`. Generation 0 is set-up, and turn N of the loop is generation N.
+"""
+
+from typing import Literal, TypedDict
+
+FORMAT = 1
+
+Verdict = Literal["leak", "buildup", "clean", "inconclusive"]
+Cause = Literal[
+    "container",
+    "autograd_graph",
+    "view",
+    "concatenation",
+    "hook",
+    "cache",
+    "traceback",
+    "reference_cycle",
+    "native",
+    "unknown",
+]
+WarningKind = Literal[
+    "cuda_in_dataloader_worker", "growth_levelled_off", "outside_allocator_growth", "host_growth"
+]
+OutOfMemoryCause = Literal["leak", "step_too_large", "stranded", "outside_allocator"]
+
+
+class Site(TypedDict):
+    """A line of the user's code, and the memory that it allocated."""
+
+    file: str
+    line: int
+    function: str
+    source: str
+    """The line's text, or "" if it cannot be read."""
+    live_bytes: int
+
+
+class Finding(TypedDict):
+    """Memory that grew turn after turn, under one holder."""
+
+    kind: Literal["leak", "buildup"]
+    bytes_per_generation: int
+    first_generation: int
+    last_generation: int
+    retained_bytes: int
+    """The most that it held."""
+    releases: int
+    """How often it was released after growing."""
+    steps_left: int | None
+    """Until the device is full, for a leak."""
+    device: int
+    sites: list[Site]
+    holder: str
+    """A path such as `train() local outputs[*]`, or a phrase if no variable holds the memory."""
+    holder_detail: str
+    """Follows the holder, as in "train.py:61, through its autograd graph". May be ""."""
+    cause: Cause
+    advice: str
+
+
+class JobWarning(TypedDict):
+    """Something to know that is not growth inside the allocator. The message is complete."""
+
+    kind: WarningKind
+    message: str
+    sites: list[Site]
+    figures: dict[str, int]
+    """The numbers in the message, such as `workers` or `bytes_per_generation`."""
+
+
+class OutOfMemory(TypedDict):
+    """The last time that the job ran out of memory, whether or not it went on."""
+
+    cause: OutOfMemoryCause
+    message: str
+    generation: int
+    device: int
+    request_bytes: int
+    count: int
+    sites: list[Site]
+
+
+class Device(TypedDict):
+    """One device that the process used."""
+
+    index: int
+    capacity_bytes: int | None
+    live_bytes: int
+    reserved_bytes: int
+    peak_requested_bytes: int
+    peak_reserved_bytes: int
+
+
+class Memory(TypedDict):
+    """Peaks are of the whole run, whatever the script resets."""
+
+    peak_requested_bytes: int
+    peak_reserved_bytes: int
+    live_bytes: int
+    reserved_bytes: int
+    devices: list[Device]
+
+
+class Fit(TypedDict):
+    """What the busiest device's peak is made of. The four parts add up to `peak_bytes`."""
+
+    peak_bytes: int
+    parameter_bytes: int
+    gradient_bytes: int
+    optimizer_state_bytes: int
+    other_bytes: int
+    """Activations, inputs, buffers and workspaces."""
+    context_allowance_bytes: int
+    """Assumed for the CUDA context and libraries."""
+    needed_bytes: int
+    """Peak reserved, plus the allowance."""
+    smallest_device_bytes: int | None
+    """The smallest common size of GPU that holds `needed_bytes`, if any does."""
+    left_out: list[str]
+    """What the figures do not cover, as noun phrases."""
+
+
+class Driver(TypedDict):
+    """The allocator's memory calls and blocking waits. The simulator also counts the script's."""
+
+    calls: dict[str, int]
+    modelled_ms: float | None
+    last_call_generation: int
+    synchronizations: int
+    device_synchronizations: int
+    allocator_waits: int | None
+    """treering's own, without the script's. None in watch mode, like the next."""
+    allocator_device_synchronizations: int | None
+
+
+class Cohort(TypedDict):
+    """What a range of generations allocated and still holds."""
+
+    first_generation: int
+    last_generation: int
+    live_bytes: int
+    live_blocks: int
+
+
+class Timeline(TypedDict):
+    """Columns of one length, at most 256. A sample covers the generations since the one before."""
+
+    generation: list[int]
+    floor_bytes: list[int]
+    peak_bytes: list[int]
+    live_bytes: list[int]
+    reserved_bytes: list[int]
+    band_generations: int
+    bands: list[list[int]]
+    """For each sample, its live bytes by allocating generation, in at most 33 bands. Band 0 is
+    set-up, and band N ends with generation N * band_generations. Later samples have more bands."""
+
+
+class Report(TypedDict):
+    """One process's report. Findings and sites come largest first."""
+
+    format: int
+    simulated: bool
+    allocator: str
+    fallback_reason: str
+    """Why the allocator or mode is not the one asked for, or ""."""
+    command: list[str]
+    pid: int
+    rank: int | None
+    ended: Literal["running", "exit", "exception", "sigterm"]
+    generations: int
+    ticks: list[str]
+    """What began generations: "manual", "batch", "module", "backward" or "optimizer"."""
+    verdict: Verdict
+    summary: str
+    """One or two sentences on the verdict. If inconclusive, they say how to get more."""
+    findings: list[Finding]
+    warnings: list[JobWarning]
+    out_of_memory: OutOfMemory | None
+    memory: Memory
+    fit: Fit | None
+    driver: Driver | None
+    """None where nothing counts the calls: in watch mode on a GPU."""
+    cohorts: list[Cohort]
+    """Which generations still hold memory, oldest first. At most 33."""
+    live_sites: list[Site]
+    """The ten lines that hold the most now."""
+    timeline: Timeline
+    missing: list[str]
+    """What this report lacks, and why, as sentences."""
