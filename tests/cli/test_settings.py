@@ -51,7 +51,9 @@ def test_sizes_are_written_in_the_largest_unit_that_fits():
 
 
 def test_every_setting_is_defined():
-    assert {field.name for field in dataclasses.fields(settings.Settings)} == {*settings.DEFINITIONS}
+    assert {field.name for field in dataclasses.fields(settings.Settings)} == {
+        *settings.DEFINITIONS
+    }
 
 
 def test_argument_flag_and_variable_mean_the_same():

@@ -77,13 +77,11 @@ def step() -> None:
 
 
 def report() -> Report:
-    """Prints a report on the run so far, and returns it as the dictionary that --report writes."""
+    """Shows a report on the run so far, and returns it as the dictionary that --report writes."""
     from treering import diagnosis
-    from treering.render import terminal
+    from treering.render import notebook
 
-    result = diagnosis.report()
-    terminal.print_report(result)
-    return result
+    return notebook.show(diagnosis.report())
 
 
 def metrics() -> dict[str, float]:

@@ -23,11 +23,15 @@ def parse_size(text: str) -> int:
     return int(Fraction(number) * base**power)
 
 
+def unit_for(size_bytes: float) -> tuple[str, int]:
+    """The unit in which to write a size, and its number of bytes."""
+    power = 0
+    while power < len(_UNITS) - 1 and abs(round(size_bytes / 1024**power, 1)) >= 1024:
+        power += 1
+    return _UNITS[power], 1024**power
+
+
 def format_size(size_bytes: float) -> str:
     """Writes `512 B` or `48.0 MiB`."""
-    value = float(size_bytes)
-    for unit in _UNITS:
-        if abs(round(value, 1)) < 1024 or unit == _UNITS[-1]:
-            break
-        value /= 1024
-    return f"{value:.0f} B" if unit == "B" else f"{value:.1f} {unit}"
+    unit, unit_bytes = unit_for(size_bytes)
+    return f"{size_bytes / unit_bytes:.{int(unit_bytes > 1)}f} {unit}"

@@ -1,17 +1,107 @@
-"""Writes to standard error."""
+"""Writes reports and notices to a terminal, a pipe or a file, beside any progress bars."""
 
-import json
+import contextlib
+import locale
+import os
 import sys
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TextIO
 
+from treering.render.layout import Line, Screen, lay_out, plain
+from treering.render.outline import Section, outline
 from treering.render.text import printable
+from treering.schema import Report
+
+_STYLES = {"bad": "bold red", "doubtful": "bold yellow", "good": "bold green", "plain": "bold"}
+
+
+def title(simulated: bool, rank: int | None = None) -> str:
+    """Says whose report it is, and whether a GPU was involved."""
+    notes = ["simulated"] * simulated + [f"rank {rank}"] * (rank is not None)
+    return f"treering ({', '.join(notes)})" if notes else "treering"
+
+
+def _encoding(stream: TextIO) -> str:
+    return getattr(stream, "encoding", None) or "utf-8"
+
+
+def _screen(stream: TextIO) -> Screen:
+    columns = None
+    if os.environ.get("COLUMNS", "").isdecimal():
+        columns = int(os.environ["COLUMNS"])
+    elif stream.isatty():
+        with contextlib.suppress(OSError, ValueError):
+            columns = os.get_terminal_size(stream.fileno()).columns
+    # Python writes UTF-8 in the C locale, whatever the terminal expects, so both must agree.
+    encodings = {_encoding(stream).lower(), locale.nl_langinfo(locale.CODESET).lower()}
+    return Screen(columns or None, unicode=encodings <= {"utf-8", "utf8"})
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def _coloured(lines: Iterator[Line]) -> str:
+    from rich.console import Console
+    from rich.syntax import Syntax
+    from rich.text import Text
+
+    python = Syntax("", "python", theme="ansi_dark")
+    console = Console(
+        force_terminal=True, force_jupyter=False, color_system="standard", soft_wrap=True
+    )
+    with console.capture() as captured:
+        for margin, text, style in lines:
+            body = python.highlight(text) if style == "source" else Text(text)
+            body.rstrip()
+            body.stylize(_STYLES.get(style, ""))
+            console.print(Text.assemble((margin, "dim"), body))
+    return captured.get()
+
+
+def _write(stream: TextIO, text: str) -> None:
+    # In one piece, so that ranks do not interleave, and with tqdm's bars lifted meanwhile.
+    # Without tqdm's lock, since this may run in a signal handler.
+    tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None)
+    lifted = tqdm.external_write_mode(stream, nolock=True) if tqdm else contextlib.nullcontext()
+    encoding = _encoding(stream)
+    with lifted:
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+
+
+@contextlib.contextmanager
+def _harmless() -> Iterator[None]:
+    """A job that has closed or removed its standard error must not fail for our sake."""
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        yield
+
+
+def print_sections(prefix: str, sections: Sequence[Section], stream: TextIO) -> None:
+    """Prints in colour on a terminal that has rich, and plainly elsewhere."""
+    lines = lay_out(prefix, sections, _screen(stream))
+    text = None
+    if _wants_colour(stream):
+        with contextlib.suppress(ImportError):
+            text = _coloured(lines)
+    _write(stream, text or plain(lines))
+
+
+def print_report(report: Report) -> None:
+    """Prints a report to standard error."""
+    sections = outline(report)
+    with _harmless():
+        sys.stdout.flush()  # in a shared log, the script's output comes first
+    with _harmless():
+        print_sections(title(report["simulated"], report["rank"]), sections, sys.stderr)
 
 
 def print_notice(text: str) -> None:
-    """Prints a message during the run."""
-    print(f"treering: {printable(text, multiline=True)}", file=sys.stderr, flush=True)
+    """Prints a message to standard error during the run."""
+    with _harmless():
+        _write(sys.stderr, f"treering: {printable(text, multiline=True)}\n")
 
 
-def print_report(report: Any) -> None:
-    """Prints a report."""
-    print_notice(json.dumps({key: report[key] for key in ("verdict", "simulated", "findings")}))
+def as_text(report: Report) -> str:
+    """The report in plain text, for an exception's message."""
+    return plain(lay_out(title(report["simulated"], report["rank"]), outline(report), Screen()))

@@ -1,0 +1,50 @@
+"""`treering report`: shows saved reports, merged, in the terminal or as a page."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from treering import job, saved_reports
+from treering.cli.parser import Parser
+from treering.errors import TreeringError
+from treering.render import ranks, terminal
+
+
+def _write_page(members: Sequence[ranks.Member], path: Path) -> None:
+    try:
+        from treering.render import html
+    except ModuleNotFoundError as error:
+        raise TreeringError(f"--html needs {error.name}: pip install {error.name}") from None
+    page = html.page(members)
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise TreeringError(f"cannot write the page to {path}: {error.strerror}") from None
+    terminal.print_notice(f"wrote {path}")
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "report",
+        "Shows reports that --report saved. Several, such as one for each rank, are compared. "
+        "Needs neither a GPU nor PyTorch.",
+    )
+    parser.add_argument("--html", metavar="FILE", type=Path, help="also write one offline page")
+    parser.add_argument("reports", metavar="REPORT", type=Path, nargs="+", help="a JSON report")
+    parsed = parser.read(arguments)
+    files = saved_reports.find(parsed.reports)
+    if parsed.html is not None:
+        if parsed.html.suffix == ".json":  # as in `--html r.rank*.json`, with the page left out
+            parser.error(
+                f"--html would overwrite {parsed.html}: name the page, such as report.html"
+            )
+        job.check_writable(parsed.html, "page", inputs=files)
+    members = ranks.compare({str(file): saved_reports.load(file) for file in files})
+    simulated = any(member.report["simulated"] for member in members)
+    rank = members[0].report["rank"] if len(members) == 1 else None
+    if parsed.html is not None:
+        _write_page(members, parsed.html)
+    terminal.print_sections(
+        terminal.title(simulated, rank), ranks.merged_outline(members), sys.stdout
+    )
+    return 0

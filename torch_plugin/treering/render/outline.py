@@ -1,0 +1,221 @@
+"""What a report says, in words and in order: the answer first. Terminal and page share it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from treering.schema import Cohort, Finding, Fit, Report, Site
+from treering.units import format_size
+
+Tone = Literal["bad", "doubtful", "good", "plain"]
+TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
+
+_MOST_FINDINGS = 5
+_MOST_SITES = 3
+_NEEDS_VALUES = (
+    "Simulated kernels compute nothing, so tensors do not hold real values. A script that needs "
+    "them cannot be simulated: boolean masks, nonzero(), unique(), sampling, or decisions and "
+    "divisions on .item(). If that is the cause, run it on a GPU without --simulate."
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One labelled fact. An empty label continues the row above."""
+
+    label: str
+    text: str
+    source: str = ""
+    """A line of the user's code to show beneath."""
+    series: Sequence[int] = ()
+    """Values to plot beside the text."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A headline and its facts."""
+
+    headline: str
+    tone: Tone = "plain"
+    rows: list[Row] = field(default_factory=list)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def place(site: Site) -> str:
+    """`train.py:41 in train()`, relative to this directory where the file is under it."""
+    try:
+        file = site["file"].removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:  # the directory has been deleted
+        file = site["file"]
+    function = site["function"]
+    inside = f" in {function}()" if function and not function.startswith("<") else ""
+    return f"{file}:{site['line']}{inside}"
+
+
+def span(first: int, last: int) -> str:
+    """Names a range of generations."""
+    if last == 0:
+        return "set-up"
+    return f"step {first:,}" if first == last else f"steps {first:,} to {last:,}"
+
+
+def _site_rows(label: str, sites: Sequence[Site]) -> Iterator[Row]:
+    for index, site in enumerate(sites[:_MOST_SITES]):
+        share = f", {format_size(site['live_bytes'])}" if site["live_bytes"] else ""
+        text = place(site) + (share if len(sites) > 1 else "")
+        yield Row("" if index else label, text, source=site["source"].strip())
+    if len(sites) > _MOST_SITES:
+        yield Row("", f"and {plural(len(sites) - _MOST_SITES, 'smaller site')}")
+
+
+def _finding_headline(finding: Finding) -> str:
+    rate = f"{format_size(finding['bytes_per_generation'])} per step"
+    if finding["kind"] == "buildup":
+        reach = finding["retained_bytes"]
+        most = f", up to {format_size(reach)}" if reach else ""
+        stretch = span(finding["first_generation"], finding["last_generation"])
+        return f"Buildup: {rate} in {stretch}{most}, and then released."
+    headline = f"Leak: {rate} since step {finding['first_generation']:,}."
+    if finding["steps_left"]:
+        rounded = int(float(f"{finding['steps_left']:.2g}"))
+        headline += f" At this rate the device is full in about {plural(rounded, 'step')}."
+    return headline
+
+
+def _finding(finding: Finding) -> Section:
+    detail = f" ({finding['holder_detail']})" if finding["holder_detail"] else ""
+    rows = [
+        *_site_rows("Allocated at", finding["sites"]),
+        Row("Held by", finding["holder"] + detail),
+        Row("Fix", finding["advice"]),
+    ]
+    return Section(
+        _finding_headline(finding), TONES[finding["kind"]], [row for row in rows if row.text]
+    )
+
+
+def _still_held(cohorts: Sequence[Cohort]) -> str:
+    """The cohorts in two figures: what set-up still holds, and what the loop does."""
+    groups = (
+        [cohort for cohort in cohorts if cohort["last_generation"] == 0],
+        [cohort for cohort in cohorts if cohort["last_generation"] > 0],
+    )
+    return ", ".join(
+        f"{format_size(sum(cohort['live_bytes'] for cohort in group))} from "
+        + span(group[0]["first_generation"], group[-1]["last_generation"])
+        for group in groups
+        if group
+    )
+
+
+def _growth_rows(report: Report) -> Iterator[Row]:
+    # Sampled between steps, so that what a step frees by itself does not drown the trend.
+    floors = report["timeline"]["floor_bytes"]
+    if report["timeline"]["generation"][:1] == [0]:
+        floors = floors[1:]
+    if len(floors) > 1:
+        sizes = f"{format_size(min(floors))} to {format_size(max(floors))}"
+        yield Row("Growth", f"{sizes} over {plural(report['generations'], 'step')}", series=floors)
+    if report["cohorts"]:
+        yield Row("Still held", _still_held(report["cohorts"]))
+
+
+def _peak_row(report: Report) -> Row:
+    requested = report["memory"]["peak_requested_bytes"]
+    reserved = report["memory"]["peak_reserved_bytes"]
+    text = f"{format_size(requested)} requested"
+    if reserved:
+        owner = {"native": "PyTorch's allocator", "expandable": "expandable segments"}
+        text += (
+            f", {format_size(reserved)} reserved by "
+            f"{owner.get(report['allocator'], report['allocator'])} "
+            f"({requested / reserved:.1%} used)"
+        )
+    return Row("Peak", text)
+
+
+def _fit_answer(report: Report, fit: Fit) -> str:
+    needed = (
+        f"{format_size(fit['needed_bytes'])} with "
+        f"{format_size(fit['context_allowance_bytes'])} for CUDA itself"
+    )
+    if report["out_of_memory"] is not None:
+        return f"Not known: it ran out at {needed}. Try a larger --simulate=SIZE."
+    if fit["smallest_device_bytes"] is None:
+        return f"On no common GPU: it needs {needed}."
+    size = format_size(fit["smallest_device_bytes"]).replace(".0 ", " ")
+    answer = f"On a device of {size} or more: it needs {needed}."
+    return answer + (" A longer run needs more." if report["verdict"] == "leak" else "")
+
+
+def _fit_rows(report: Report, fit: Fit) -> Iterator[Row]:
+    parts = {
+        "parameters": fit["parameter_bytes"],
+        "gradients": fit["gradient_bytes"],
+        "optimizer state": fit["optimizer_state_bytes"],
+        "the rest": fit["other_bytes"],
+    }
+    yield Row("Made of", ", ".join(f"{name} {format_size(size)}" for name, size in parts.items()))
+    yield Row("Will it fit?", _fit_answer(report, fit))
+    if fit["left_out"]:
+        yield Row("Not simulated", "; ".join(fit["left_out"]))
+
+
+def _memory_rows(report: Report) -> Iterator[Row]:
+    if report["findings"]:
+        yield from _growth_rows(report)
+    if report["memory"]["peak_requested_bytes"]:
+        yield _peak_row(report)
+        if report["simulated"] and report["fit"] is not None:
+            yield from _fit_rows(report, report["fit"])
+    if report["fallback_reason"]:
+        yield Row("Fallback", report["fallback_reason"])
+    if report["ended"] in ("running", "sigterm"):
+        how = "was stopped by SIGTERM" if report["ended"] == "sigterm" else "had not ended"
+        yield Row("Partial", f"The job {how}.")
+    for index, gap in enumerate(report["missing"]):
+        yield Row("" if index else "Missing", gap)
+
+
+def _problems(report: Report) -> Iterator[Section]:
+    failure = report["out_of_memory"]
+    if failure is not None and failure["cause"] == "leak" and report["findings"]:
+        yield Section(f"Out of memory in step {failure['generation']:,}, from a leak.", "bad")
+    elif failure is not None:
+        rows = list(_site_rows("Largest", failure["sites"]))
+        yield Section(f"Out of memory: {failure['message']}", "bad", rows)
+    findings = report["findings"]
+    yield from map(_finding, findings[:_MOST_FINDINGS])
+    if len(findings) > _MOST_FINDINGS:
+        more = plural(len(findings) - _MOST_FINDINGS, "smaller finding")
+        yield Section(f"The report file has {more}.")
+    for warning in report["warnings"]:
+        rows = list(_site_rows("At", warning["sites"]))
+        yield Section(f"Warning: {warning['message']}", "doubtful", rows)
+
+
+def _may_need_values(report: Report) -> bool:
+    return (
+        report["simulated"]
+        and report["ended"] == "exception"
+        and report["out_of_memory"] is None
+        and report["memory"]["peak_requested_bytes"] > 0
+    )
+
+
+def outline(report: Report) -> list[Section]:
+    """The report's sections. A healthy run has one."""
+    sections = list(_problems(report))
+    if _may_need_values(report):
+        headline = "The script failed, perhaps because the device is simulated."
+        sections.insert(0, Section(headline, "doubtful", [Row("Why", _NEEDS_VALUES)]))
+    rows = list(_memory_rows(report))
+    if report["findings"]:
+        return [*sections, Section("Memory", "plain", rows)]
+    summary = report["summary"] or f"{plural(report['generations'], 'step')}."
+    tone = TONES.get(report["verdict"], "doubtful")
+    return [*sections, Section(f"{report['verdict']}. {summary}", tone, rows)]

@@ -1,0 +1,130 @@
+"""Puts the reports of one job's processes side by side, and finds those that differ."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from treering.render.outline import TONES, Row, Section, outline, plural
+from treering.schema import Report
+from treering.units import format_size
+
+_SEVERITY = ("clean", "inconclusive", "buildup", "leak")
+_PEAK_TOLERANCE = 0.1
+_PEAK_TOLERANCE_BYTES = 1 << 20
+_MOST_ROWS = 16
+_MOST_DETAILED = 4
+
+
+@dataclass(frozen=True)
+class Member:
+    """One process among several."""
+
+    name: str
+    report: Report
+    differences: list[str]
+
+
+def _peak(report: Report) -> int:
+    return report["memory"]["peak_requested_bytes"]
+
+
+def _holders(report: Report) -> frozenset[tuple[str, str]]:
+    return frozenset((finding["kind"], finding["holder"]) for finding in report["findings"])
+
+
+def _differences(report: Report, reports: Sequence[Report]) -> Iterator[str]:
+    """How a report departs from the usual one. In a tie, the healthier side counts as usual."""
+    verdicts = Counter(other["verdict"] for other in reports)
+    verdict = max(verdicts, key=lambda name: (verdicts[name], -_SEVERITY.index(name)))
+    holders = Counter(_holders(other) for other in reports if other["verdict"] == verdict)
+    if report["verdict"] != verdict:
+        yield f"its verdict is {report['verdict']}, not {verdict}"
+    elif _holders(report) != max(holders, key=lambda found: (holders[found], -len(found))):
+        yield "it has other findings"
+    if report["out_of_memory"] and not all(other["out_of_memory"] for other in reports):
+        yield "it ran out of memory"
+    peak = statistics.median_low(map(_peak, reports))
+    if abs(_peak(report) - peak) > max(peak * _PEAK_TOLERANCE, _PEAK_TOLERANCE_BYTES):
+        yield f"its peak is {format_size(_peak(report))}, not {format_size(peak)}"
+    steps = statistics.median_high(other["generations"] for other in reports)
+    if abs(report["generations"] - steps) > 1:
+        yield f"it ran {plural(report['generations'], 'step')}, not {steps:,}"
+
+
+def compare(reports: dict[str, Report]) -> list[Member]:
+    """Names each report by its rank or, where ranks do not tell them apart, by its file."""
+    ranks = {report["rank"] for report in reports.values()}
+    by_rank = None not in ranks and len(ranks) == len(reports)
+    everyone = list(reports.values())
+    return [
+        Member(
+            f"rank {report['rank']}" if by_rank else file,
+            report,
+            list(_differences(report, everyone)),
+        )
+        for file, report in sorted(reports.items(), key=lambda item: item[1]["rank"] or 0)
+    ]
+
+
+def notable_first(members: Sequence[Member]) -> list[Member]:
+    """The worst verdicts first, and among equals those that differ."""
+    return sorted(members, key=lambda m: (-_SEVERITY.index(m.report["verdict"]), not m.differences))
+
+
+def representatives(members: Sequence[Member]) -> list[Member]:
+    """One member for each distinct story, so that eight ranks' one leak is told once."""
+    stories: dict[object, Member] = {}
+    for member in notable_first(members):
+        report = member.report
+        warnings = frozenset(warning["kind"] for warning in report["warnings"])
+        story = (report["verdict"], _holders(report), warnings, report["out_of_memory"] is None)
+        stories.setdefault(story, member)
+    return list(stories.values())[:_MOST_DETAILED]
+
+
+def comparison(members: Sequence[Member]) -> Section:
+    """Says which members differ, and how."""
+    worst = notable_first(members)[0].report["verdict"]
+    odd = [member for member in notable_first(members) if member.differences]
+    if not odd:
+        return Section(f"All {len(members):,} reports agree: {worst}.", TONES.get(worst, "plain"))
+    headline = (
+        f"Of {len(members):,} reports, {odd[0].name} differs: {'; '.join(odd[0].differences)}."
+    )
+    rows = [
+        Row(member.name, "also differs: " + "; ".join(member.differences)) for member in odd[1:]
+    ]
+    return Section(headline, "bad" if worst == "leak" else "doubtful", rows[:_MOST_ROWS])
+
+
+def _roll_call(members: Sequence[Member]) -> list[Row]:
+    shown = {member.name for member in notable_first(members)[:_MOST_ROWS]}
+    rows = [
+        Row(
+            member.name,
+            f"{member.report['verdict']}, {plural(member.report['generations'], 'step')}, "
+            f"peak {format_size(_peak(member.report))}",
+        )
+        for member in members
+        if member.name in shown
+    ]
+    if len(members) > len(rows):
+        rows.append(Row("", f"and {len(members) - len(rows):,} more"))
+    return rows
+
+
+def details(members: Sequence[Member]) -> Iterator[Section]:
+    """The sections of each representative, under its name."""
+    for member in representatives(members):
+        first, *rest = outline(member.report)
+        yield replace(first, headline=f"{member.name}: {first.headline}")
+        yield from rest
+
+
+def merged_outline(members: Sequence[Member]) -> list[Section]:
+    """The sections for one report, or for several."""
+    if len(members) == 1:
+        return outline(members[0].report)
+    lead = comparison(members)
+    return [replace(lead, rows=lead.rows + _roll_call(members)), *details(members)]

@@ -1,0 +1,67 @@
+"""Leak tests: a context manager that fails when the loop inside it leaks or needs too much."""
+
+import contextlib
+from collections.abc import Iterator
+
+import treering
+from treering import diagnosis
+from treering.errors import SettingError
+from treering.render import terminal
+from treering.schema import Report
+from treering.units import format_size, parse_size
+
+__all__ = ["MemoryCheckError", "check_memory"]
+
+
+class MemoryCheckError(AssertionError):
+    """A check failed. The message shows the report, and `report` has its figures."""
+
+    def __init__(self, reason: str, report: Report) -> None:
+        super().__init__(reason, report)
+        self.reason, self.report = reason, report
+
+    def __str__(self) -> str:
+        return f"{self.reason}\n{terminal.as_text(self.report).rstrip()}"
+
+
+def _limit_bytes(limit: int | str | None) -> int | None:
+    try:
+        return None if limit is None else parse_size(str(limit))
+    except ValueError as error:
+        raise SettingError(f"limit cannot be {limit!r}: {error}") from None
+
+
+def _objection(report: Report, limit_bytes: int | None, leaks: bool) -> str | None:
+    peak_bytes = report["memory"]["peak_requested_bytes"]
+    if limit_bytes is not None and peak_bytes > limit_bytes:
+        return (
+            f"CUDA memory peaked at {format_size(peak_bytes)}, "
+            f"over the limit of {format_size(limit_bytes)}."
+        )
+    if leaks and report["verdict"] == "leak":
+        return "The loop leaks CUDA memory."
+    if leaks and report["verdict"] == "inconclusive":
+        return (
+            "There was too little to tell whether the loop leaks. Run more steps, or pass "
+            "leaks=False to check only the limit."
+        )
+    return None
+
+
+@contextlib.contextmanager
+def check_memory(*, limit: int | str | None = None, leaks: bool = True) -> Iterator[None]:
+    """Raises MemoryCheckError if the loop inside leaks, or if live CUDA memory passes `limit`.
+
+    The limit is a size such as "2GiB" or a number of bytes, and counts what was live on entry.
+    A loop too short to judge fails too, unless `leaks` is false.
+    """
+    __tracebackhide__ = True
+    limit_bytes = _limit_bytes(limit)
+    if limit_bytes is None and not leaks:
+        raise SettingError("with leaks=False and no limit there is nothing to check")
+    treering.install()
+    diagnosis.reset()
+    yield
+    report = diagnosis.report()
+    if objection := _objection(report, limit_bytes, leaks):
+        raise MemoryCheckError(objection, report)
