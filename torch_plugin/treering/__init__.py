@@ -44,6 +44,7 @@ def _prepare(arguments: dict[str, object]) -> None:
         )
     machine.require_cuda_pytorch()
     job.join()
+    import torch  # noqa: F401  Under `treering run` this calls install(), which must finish first.
 
 
 def install(**arguments: str | bool | os.PathLike[str] | None) -> None:

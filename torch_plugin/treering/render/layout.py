@@ -1,4 +1,4 @@
-"""Lays sections out as lines of text. Needs only the standard library, as a job may have no more."""
+"""Lays sections out as lines of text. Uses only the standard library, which every job has."""
 
 import textwrap
 from collections.abc import Iterator, Sequence

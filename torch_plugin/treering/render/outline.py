@@ -86,7 +86,8 @@ def _finding_headline(finding: Finding) -> str:
     return headline
 
 
-def _finding(finding: Finding) -> Section:
+def describe(finding: Finding) -> Section:
+    """How fast, which line, which variable, and the fix."""
     detail = f" ({finding['holder_detail']})" if finding["holder_detail"] else ""
     rows = [
         *_site_rows("Allocated at", finding["sites"]),
@@ -189,7 +190,7 @@ def _problems(report: Report) -> Iterator[Section]:
         rows = list(_site_rows("Largest", failure["sites"]))
         yield Section(f"Out of memory: {failure['message']}", "bad", rows)
     findings = report["findings"]
-    yield from map(_finding, findings[:_MOST_FINDINGS])
+    yield from map(describe, findings[:_MOST_FINDINGS])
     if len(findings) > _MOST_FINDINGS:
         more = plural(len(findings) - _MOST_FINDINGS, "smaller finding")
         yield Section(f"The report file has {more}.")

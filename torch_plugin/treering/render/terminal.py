@@ -5,12 +5,14 @@ import locale
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TextIO
 
+from treering import job
 from treering.render.layout import Line, Screen, lay_out, plain
-from treering.render.outline import Section, outline
+from treering.render.outline import Section, describe, outline
 from treering.render.text import printable
-from treering.schema import Report
+from treering.schema import Finding, Report
 
 _STYLES = {"bad": "bold red", "doubtful": "bold yellow", "good": "bold green", "plain": "bold"}
 
@@ -94,6 +96,14 @@ def print_report(report: Report) -> None:
         sys.stdout.flush()  # in a shared log, the script's output comes first
     with _harmless():
         print_sections(title(report["simulated"], report["rank"]), sections, sys.stderr)
+
+
+def print_finding(finding: Finding, simulated: bool) -> None:
+    """Warns of growth during the run, which may yet level off."""
+    section = describe(finding)
+    early = replace(section, headline=section.headline.replace("Leak:", "Possible leak:", 1))
+    with _harmless():
+        print_sections(title(simulated, job.rank()), [early], sys.stderr)
 
 
 def print_notice(text: str) -> None:
