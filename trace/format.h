@@ -39,7 +39,7 @@ typedef enum trace_operation {
     TRACE_DEFER,    /* The slot's block is freed, and other streams use it until its TRACE_DONE. */
     TRACE_DONE,     /* Those streams have passed the point where it was freed. */
     TRACE_IDLE,     /* The selected stream has finished its work. */
-    TRACE_TICK,     /* `subject` generations begin. */
+    TRACE_TICK,     /* A generation begins. */
     TRACE_TRIM,     /* The selected device's cache is emptied. */
     TRACE_RESERVED, /* The recorded allocator now holds `value` bytes of the selected device. */
     TRACE_REFUSED,  /* The recorded allocator had no memory for a request of `value` bytes. */

@@ -1,10 +1,9 @@
 """Record a job's memory requests, and replay a recording on the simulator. See docs/replay.md.
 
-    recorder                    writes a trace during `treering run --trace`
-    readers                     turns any supported file into trace records, by way of
-      trace_file, snapshot, rmm
-    engine                      runs the records through the core, in a process of its own
-    command                     `treering replay`
+    recording   writes a trace during `treering run --trace`
+    readers     turns any supported file into a History, by way of trace_file, snapshot or rmm
+    engine      plays a History through the core, in a process of its own
+    command     `treering replay`
 
 Nothing is imported here, so that a job that records does not pay for the readers.
 """

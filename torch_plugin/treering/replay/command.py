@@ -1,0 +1,71 @@
+"""`treering replay`: reads a recording, plays it, and says what came of it."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from treering import core, settings
+from treering.errors import TreeringError
+from treering.render.terminal import print_notice
+from treering.render.text import printable
+from treering.replay import engine, readers, report
+from treering.replay.history import RECORD_TRACE, Progress, Unreadable, no_progress
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    """Only on a terminal, and gone once the work is done."""
+    try:
+        from rich import console, progress
+    except ImportError:
+        yield no_progress
+        return
+    terminal = console.Console(file=sys.stderr)
+    with progress.Progress(
+        console=terminal, transient=True, disable=not terminal.is_terminal
+    ) as bar:
+        task = bar.add_task("")
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage != bar.tasks[task].description:
+                bar.reset(task, description=stage)
+            bar.update(task, completed=done, total=total)
+
+        yield show
+
+
+def _flags() -> core.Flags:
+    chosen = settings.current()
+    flags = core.Flags.NONE if chosen.stitching else core.Flags.NO_STITCHING
+    return flags if chosen.shared_pages else flags | core.Flags.NO_SHARED_PAGES
+
+
+def replay(trace: Path, capacity_bytes: int, progress: Progress) -> report.ReplayReport:
+    try:
+        history = readers.read_path(trace, progress)
+        outcome = engine.play(history, capacity_bytes, _flags(), progress=progress)
+        if not outcome.allocations and not outcome.total("recorded_refusals"):
+            raise Unreadable(
+                " ".join(["it has no allocations.", *history.notes]).removesuffix("."),
+                f"for a job that uses CUDA memory, {RECORD_TRACE}",
+            )
+    except Unreadable as error:
+        raise TreeringError(f"cannot replay {printable(str(trace))}: {error}") from None
+    return report.build(str(trace), history, outcome, capacity_bytes)
+
+
+def run(trace: Path, capacity_bytes: int, report_path: Path | None) -> int:
+    """Returns the exit status: 1 if the job would not have fitted the device."""
+    with _progress_bar() as progress:
+        result = replay(trace, capacity_bytes, progress)
+    print_notice(report.text(result))
+    if report_path:
+        try:
+            report_path.write_text(json.dumps(result, indent=1) + "\n", encoding="ascii")
+        except OSError as error:
+            raise TreeringError(
+                f"cannot write the report to {report_path}: {error.strerror}. Name another file"
+            ) from None
+    return 1 if result["out_of_memory"] else 0

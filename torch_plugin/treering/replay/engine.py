@@ -1,0 +1,122 @@
+"""Plays a History through the real core on the simulator, by running trace/replayer.c."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+from treering import core, simulation
+from treering.errors import TreeringError
+from treering.replay import native
+from treering.replay.history import RECORD_TRACE, History, Progress, Unreadable, no_progress
+
+_EXIT_BAD_RECORD = 65
+_BLOCK_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class DeviceOutcome:
+    """The fields that begin `recorded_` are the recording's, and the rest are treering's."""
+
+    device: int
+    live_bytes: int
+    reserved_bytes: int
+    peak_requested_bytes: int
+    peak_reserved_bytes: int
+    stitched_allocations: int
+    waits: int
+    device_synchronizations: int
+    recorded_peak_reserved_bytes: int
+    recorded_refusals: int
+    recorded_refusal_needed_bytes: int
+    failures: int
+    first_failure_event: int
+    first_failure_bytes: int
+    first_failure_needed_bytes: int
+    first_failure_generation: int
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The state at a generation's end, over all devices. Calls and time count from the start."""
+
+    generation: int
+    driver_calls: int
+    modelled_ns: int
+    mappings: int
+    reserved_bytes: int
+    address_space_bytes: int
+    views: int
+    host_bytes: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    events: int
+    allocations: int
+    streams: int
+    generations: int
+    last_call_generation: int
+    modelled_ns: int
+    calls: dict[str, int]
+    devices: list[DeviceOutcome]
+    timeline: list[Generation]
+
+    def total(self, field: str) -> int:
+        """The sum of one field of DeviceOutcome over the devices."""
+        return sum(getattr(device, field) for device in self.devices)
+
+
+def _feed(replayer: "subprocess.Popen[bytes]", history: History, progress: Progress) -> None:
+    """The pipe is short, so what has been written is a fair measure of what has been played."""
+    assert replayer.stdin is not None
+    records = memoryview(history.records)
+    with contextlib.suppress(BrokenPipeError), replayer.stdin:  # Its exit status tells why.
+        for start in range(0, len(records), _BLOCK_BYTES):
+            replayer.stdin.write(records[start : start + _BLOCK_BYTES])
+            progress("Replaying", start, len(records))
+
+
+def _failure(status: int, message: str) -> TreeringError:
+    if status == _EXIT_BAD_RECORD:
+        return Unreadable(message, f"for a recording that can be replayed, {RECORD_TRACE}")
+    if status < 0:
+        message = f"{signal.strsignal(-status)}. {message}"
+    return TreeringError(
+        f"the replay failed: {message}. Unless the host ran out of memory, this is a fault in "
+        "treering: please report it with the file"
+    )
+
+
+def play(
+    history: History,
+    capacity_bytes: int = simulation.DEFAULT_CAPACITY_BYTES,
+    flags: core.Flags = core.Flags.NONE,
+    *,
+    timeline: bool = False,
+    progress: Progress = no_progress,
+) -> Outcome:
+    """Requests that do not fit a device of `capacity_bytes` are counted and left out."""
+    command = [str(core.built(native.REPLAYER)), str(int(flags))] + ["timeline"] * timeline
+    environment = {**os.environ, **simulation.environment(capacity_bytes)}
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=output, stderr=errors, env=environment
+        ) as replayer:
+            _feed(replayer, history, progress)
+        if replayer.returncode:
+            errors.seek(0)
+            raise _failure(replayer.returncode, errors.read().decode(errors="replace").strip())
+        output.seek(0)
+        lines: list[dict[str, Any]] = [json.loads(line) for line in output]
+    outcome = lines.pop()
+    devices = [DeviceOutcome(**device) for device in outcome.pop("devices")]
+    return Outcome(
+        **outcome,
+        devices=sorted(devices, key=lambda device: device.device),
+        timeline=[Generation(**generation) for generation in lines],
+    )

@@ -1,0 +1,79 @@
+"""Connects the C trace writer (trace/writer.h) to the allocator, for `treering run --trace`."""
+
+import atexit
+import ctypes
+import errno
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from treering import core, job, settings, simulation
+from treering.render.terminal import print_notice
+from treering.replay import native
+from treering.replay.format import ALLOCATORS
+
+if TYPE_CHECKING:
+    from treering.plugin import Backend
+
+
+class Recorder:
+    """One process's trace. Give `observer` and `context` to whatever produces the events.
+
+    If another process is already recording to `path`, this one adds its process id to the name.
+    Raises OSError if the file cannot be written.
+    """
+
+    def __init__(self, path: Path, allocator: str, simulated: bool) -> None:
+        library = native.library()
+        handle = ctypes.c_void_p()
+        for self.path in (path, path.with_name(f"{path.stem}.pid{os.getpid()}{path.suffix}")):
+            error = library.treering_trace_open(
+                os.fsencode(self.path), ALLOCATORS.index(allocator), simulated, ctypes.byref(handle)
+            )
+            if error != errno.EWOULDBLOCK:
+                break
+        if error:
+            raise OSError(error, os.strerror(error), str(self.path))
+        self.observer = ctypes.cast(library.treering_trace_observe, ctypes.c_void_p).value or 0
+        self.context = handle.value or 0
+
+    def finish(self) -> None:
+        """Completes the file. The observer can stay attached: it ignores later events."""
+        if error := native.library().treering_trace_finish(self.context):
+            print_notice(
+                f"the trace {self.path} stops early: {os.strerror(error)}. What it holds can be "
+                "replayed. For the whole job, put that right and record again"
+            )
+
+
+_recorder: Recorder | None = None
+
+
+def start(backend: "Backend") -> None:
+    """Records from now until exit. A second call, after a fallback, begins the trace again.
+
+    A trace that cannot be made is reported, and the job goes on without it.
+    """
+    global _recorder
+    path = settings.current().trace
+    if path is None:
+        return
+    if _recorder is not None:
+        _recorder.finish()
+    if not backend.allocator_address and backend.shim is None:
+        print_notice(
+            "no trace is recorded: following PyTorch's own allocator needs the compiled shim. "
+            "`treering doctor` says what it lacks"
+        )
+        return
+    try:
+        _recorder = Recorder(job.own_path(path), backend.allocator, simulation.active())
+    except OSError as error:
+        print_notice(f"no trace is recorded: {error}. Give --trace a file that can be written")
+        return
+    atexit.register(_recorder.finish)
+    if backend.allocator_address:
+        allocator = core.Allocator(backend.allocator_address)
+        allocator.add_observer(_recorder.observer, _recorder.context)
+    elif backend.shim is not None:
+        backend.shim.set_watch_observer(_recorder.observer, _recorder.context)

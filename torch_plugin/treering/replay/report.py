@@ -1,0 +1,225 @@
+"""The outcome of a replay, as a report and as text."""
+
+import os
+from typing import TypedDict
+
+from treering import schema
+from treering.replay.engine import DeviceOutcome, Outcome
+from treering.replay.history import History
+from treering.units import format_size
+
+_KINDS = {"trace": "treering trace", "snapshot": "PyTorch memory snapshot", "rmm": "RMM log"}
+_ALLOCATORS = {"native": "PyTorch native", "expandable": "expandable segments", "rmm": "RMM"}
+
+
+class RecordedDevice(TypedDict):
+    index: int
+    peak_reserved_bytes: int | None
+
+
+class Recording(TypedDict):
+    """What was recorded, to set beside the report's `memory`."""
+
+    file: str
+    kind: str
+    allocator: str | None
+    simulated: bool | None
+    """Whether it was recorded on the simulator. None where the file does not tell."""
+    events: int
+    allocations: int
+    streams: int
+    live_at_start_bytes: int
+    peak_reserved_bytes: int | None
+    """None where the file does not tell."""
+    refused_requests: int
+    devices: list[RecordedDevice]
+    notes: list[str]
+
+
+class ReplayReport(schema.Report):
+    recording: Recording
+
+
+def _out_of_memory(outcome: Outcome, capacity_bytes: int) -> schema.OutOfMemory | None:
+    failed = [device for device in outcome.devices if device.failures]
+    if not failed:
+        return None
+    first = min(failed, key=lambda device: device.first_failure_event)
+    fits_in_sum = first.first_failure_needed_bytes <= capacity_bytes
+    return {
+        "cause": "stranded" if fits_in_sum else "step_too_large",
+        "message": (
+            f"The job would run out of memory on a simulated device of "
+            f"{format_size(capacity_bytes)}: at event {first.first_failure_event:,}, device "
+            f"{first.device} has no room for {format_size(first.first_failure_bytes)}, which would "
+            f"bring the live requests to {format_size(first.first_failure_needed_bytes)}. The "
+            f"figures leave out the requests that failed ({outcome.total('failures'):,}). Replay "
+            "with a larger --simulate=SIZE to see what the job needs."
+        ),
+        "generation": first.first_failure_generation,
+        "device": first.device,
+        "request_bytes": first.first_failure_bytes,
+        "count": outcome.total("failures"),
+        "sites": [],
+    }
+
+
+def _refusal_note(device: DeviceOutcome) -> str:
+    return (
+        f"The recorded job ran out of memory on device {device.device}. The requests that it was "
+        f"refused ({device.recorded_refusals:,}) are not replayed. They would have brought the "
+        f"live requests to {format_size(device.recorded_refusal_needed_bytes)}."
+    )
+
+
+def _recording(file: str, history: History, outcome: Outcome) -> Recording:
+    refusals = [_refusal_note(device) for device in outcome.devices if device.recorded_refusals]
+    return {
+        "file": file,
+        "kind": history.kind,
+        "allocator": history.allocator,
+        "simulated": history.simulated,
+        "events": outcome.events,
+        "allocations": outcome.allocations,
+        "streams": outcome.streams,
+        "live_at_start_bytes": history.live_at_start_bytes,
+        "peak_reserved_bytes": outcome.total("recorded_peak_reserved_bytes") or None,
+        "refused_requests": outcome.total("recorded_refusals"),
+        "devices": [
+            {
+                "index": device.device,
+                "peak_reserved_bytes": device.recorded_peak_reserved_bytes or None,
+            }
+            for device in outcome.devices
+        ],
+        "notes": history.notes + refusals,
+    }
+
+
+def _memory(outcome: Outcome, capacity_bytes: int) -> schema.Memory:
+    return {
+        "peak_requested_bytes": outcome.total("peak_requested_bytes"),
+        "peak_reserved_bytes": outcome.total("peak_reserved_bytes"),
+        "live_bytes": outcome.total("live_bytes"),
+        "reserved_bytes": outcome.total("reserved_bytes"),
+        "devices": [
+            {
+                "index": device.device,
+                "capacity_bytes": capacity_bytes,
+                "live_bytes": device.live_bytes,
+                "reserved_bytes": device.reserved_bytes,
+                "peak_requested_bytes": device.peak_requested_bytes,
+                "peak_reserved_bytes": device.peak_reserved_bytes,
+            }
+            for device in outcome.devices
+        ],
+    }
+
+
+def _driver(outcome: Outcome) -> schema.Driver:
+    """The player's own waits, which stand for the job's, are not the allocator's."""
+    waits, device_waits = outcome.total("waits"), outcome.total("device_synchronizations")
+    return {
+        "calls": outcome.calls,
+        "modelled_ms": outcome.modelled_ns / 1e6,
+        "last_call_generation": outcome.last_call_generation,
+        "synchronizations": waits + device_waits,
+        "device_synchronizations": device_waits,
+        "allocator_waits": waits,
+        "allocator_device_synchronizations": device_waits,
+    }
+
+
+def build(file: str, history: History, outcome: Outcome, capacity_bytes: int) -> ReplayReport:
+    return {
+        "format": schema.FORMAT,
+        "simulated": True,
+        "allocator": "treering",
+        "fallback_reason": "",
+        "command": ["treering", "replay", file],
+        "pid": os.getpid(),
+        "rank": None,
+        "ended": "exit",
+        "generations": outcome.generations,
+        "ticks": [],
+        "verdict": "inconclusive",
+        "summary": "A replay measures memory and does not look for leaks. To find one, run the "
+        "script with `treering run`.",
+        "findings": [],
+        "warnings": [],
+        "out_of_memory": _out_of_memory(outcome, capacity_bytes),
+        "memory": _memory(outcome, capacity_bytes),
+        "fit": None,
+        "driver": _driver(outcome),
+        "cohorts": [],
+        "live_sites": [],
+        "timeline": {
+            "generation": [],
+            "floor_bytes": [],
+            "peak_bytes": [],
+            "live_bytes": [],
+            "reserved_bytes": [],
+            "band_generations": 1,
+            "bands": [],
+        },
+        "missing": ["A replay has no sites, holders or timeline."],
+        "recording": _recording(file, history, outcome),
+    }
+
+
+def _reserved_row(label: str, reserved_bytes: int | None, requested_bytes: int) -> str:
+    if not reserved_bytes:
+        return f"  {label:<44}{'not in the file':>15}"
+    utilisation = requested_bytes / reserved_bytes
+    return f"  {label:<44}{format_size(reserved_bytes):>15}   {utilisation:.1%} used"
+
+
+def _device_lines(
+    report: ReplayReport, device: schema.Device, recorded_bytes: int | None
+) -> list[str]:
+    allocator = report["recording"]["allocator"] or "unknown allocator"
+    how = "recorded, simulated" if report["recording"]["simulated"] else "recorded"
+    requested, reserved = device["peak_requested_bytes"], device["peak_reserved_bytes"]
+    complete = report["out_of_memory"] is None
+    lines = [
+        f"Device {device['index']}, at its peak",
+        f"  {'Requested':<44}{format_size(requested):>15}",
+        _reserved_row(
+            f"Reserved, {_ALLOCATORS.get(allocator, allocator)} ({how})", recorded_bytes, requested
+        ),
+        _reserved_row("Reserved, treering (simulated)", reserved, requested),
+    ]
+    if complete and recorded_bytes and reserved and recorded_bytes != reserved:
+        difference = format_size(abs(recorded_bytes - reserved))
+        direction = "less" if reserved < recorded_bytes else "more"
+        lines.append(f"  treering would have reserved {difference} {direction}.")
+    return lines
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def text(report: ReplayReport) -> str:
+    recording = report["recording"]
+    lines = [
+        f"simulated replay of {recording['file']}",
+        f"{_KINDS[recording['kind']]}: {_count(recording['events'], 'event')}, "
+        f"{_count(recording['streams'], 'stream')}, {_count(report['generations'], 'generation')}",
+    ]
+    if recording["live_at_start_bytes"]:
+        lines[-1] += f", {format_size(recording['live_at_start_bytes'])} live before it began"
+    for device, recorded in zip(report["memory"]["devices"], recording["devices"], strict=True):
+        lines += ["", *_device_lines(report, device, recorded["peak_reserved_bytes"])]
+    if (driver := report["driver"]) and recording["allocations"]:
+        last = f", the last in generation {driver['last_call_generation']}"
+        lines += [
+            "",
+            f"Driver: {_count(sum(driver['calls'].values()), 'call')}"
+            f"{last if report['generations'] else ''}; {driver['modelled_ms']:,.1f} ms, modelled; "
+            f"{_count(driver['synchronizations'], 'wait')}",
+        ]
+    lines += [f"Note: {note}" for note in recording["notes"]]
+    if report["out_of_memory"]:
+        lines += ["", report["out_of_memory"]["message"]]
+    return "\n".join(lines)

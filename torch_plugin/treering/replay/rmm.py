@@ -1,0 +1,165 @@
+"""Reads the CSV logs of RMM's logging resource: Thread,Time,Action,Pointer,Size,Stream.
+
+Rows are in the order of their events, so the times, which spreadsheets mangle, are not read. A log
+covers one device, and does not say what RMM had reserved.
+"""
+
+import csv
+import functools
+import re
+from collections.abc import Iterator
+
+from treering.replay import spreadsheet
+from treering.replay.builder import Builder, Stream
+from treering.replay.history import (
+    MAX_EVENTS,
+    MAX_SIZE_BYTES,
+    RECORD_RMM_LOG,
+    History,
+    Unreadable,
+    too_long,
+)
+from treering.replay.source import Source
+
+MAX_ROWS_WITHOUT_EVENT = 1 << 21
+"""Twice a spreadsheet's height, since one may save all its empty rows."""
+
+_COLUMNS = ["thread", "time", "action", "pointer", "size", "stream"]
+_ACTIONS = {
+    "allocate": "allocate",
+    "free": "free",
+    "deallocate": "free",
+    "allocate failure": "allocate failure",
+}
+_NULL = re.compile(r"(0x)?0*|\(nil\)|0[.,]0+")
+_PER_THREAD_STREAM = "2"
+_TO_RECORD = f"use the log as RMM wrote it. To record one, {RECORD_RMM_LOG}"
+
+
+def _word(cell: str) -> str:
+    return " ".join(cell.replace("\ufeff", "").replace("\x1a", "").strip("#' ").lower().split())
+
+
+def _column_name(cell: str) -> str:
+    return _word(cell).removesuffix("(bytes)").strip()
+
+
+def _is_header(row: list[str]) -> bool:
+    return {"action", "pointer", "size"}.issubset(map(_column_name, row))
+
+
+def _begins_table(row: list[str]) -> bool:
+    """A piece cut from a log has no header."""
+    return _is_header(row) or (len(row) == len(_COLUMNS) and _word(row[2]) in _ACTIONS)
+
+
+def _handle(cell: str) -> str:
+    """One spelling for each pointer or stream. Empty for NULL."""
+    word = _word(cell)
+    return "" if _NULL.fullmatch(word) else word.removeprefix("0x").lstrip("0")
+
+
+class _Log:
+    """Converts rows. Raises ValueError for a bad one."""
+
+    def __init__(self, columns: list[str], delimiter: str) -> None:
+        self.builder = Builder[str]()
+        self.sizes = spreadsheet.WholeNumbers(delimiter)
+        self.event_count = 0
+        self._other_row_count = 0
+        self._action, self._pointer, self._size = map(columns.index, ("action", "pointer", "size"))
+        self._thread, self._stream = (
+            columns.index(name) if name in columns else None for name in ("thread", "stream")
+        )
+        self._width = 1 + max(self._action, self._pointer, self._size, self._stream or 0)
+        # Logs repeat themselves, and tidying each cell anew would take most of the time.
+        self._handle = functools.lru_cache(1 << 16)(_handle)
+        self._find_stream = functools.lru_cache(1 << 16)(self._new_stream)
+
+    def _new_stream(self, stream: str, thread: str) -> Stream:
+        handle = _handle(stream)
+        if handle == _PER_THREAD_STREAM:
+            return self.builder.stream(0, (handle, _word(thread)))
+        return self.builder.stream(0, handle)
+
+    def _read_size(self, cell: str) -> int:
+        if cell.isdecimal() and len(cell) < 19:
+            return int(cell)
+        try:
+            return min(self.sizes.read(cell), MAX_SIZE_BYTES)
+        except ValueError as error:
+            raise ValueError(f"the size {cell[:40]!r} {error}") from None
+
+    def _skip(self, row: list[str]) -> None:
+        """Passes over a blank row, a comment, or the header of a log that was appended."""
+        text = "".join(row)
+        if _word(text) and not text.lstrip().startswith("#") and not _is_header(row):
+            if len(row) < self._width:
+                raise ValueError("the row is cut short, as when a log is truncated")
+            raise ValueError(f"{row[self._action][:40]!r} is not one of RMM's actions")
+        self._other_row_count += 1
+        if self._other_row_count > MAX_ROWS_WITHOUT_EVENT:
+            raise too_long(f"{MAX_ROWS_WITHOUT_EVENT:,} rows with no event")
+
+    def add(self, row: list[str]) -> None:
+        cell = row[self._action] if len(row) >= self._width else ""
+        action = _ACTIONS.get(cell) or _ACTIONS.get(_word(cell))
+        if action is None:
+            self._skip(row)
+            return
+        self.event_count += 1
+        if self.event_count > MAX_EVENTS:
+            raise too_long(f"{MAX_EVENTS:,} events")
+        size_bytes = self._read_size(row[self._size])
+        stream = self._find_stream(
+            "" if self._stream is None else row[self._stream],
+            "" if self._thread is None or self._thread >= len(row) else row[self._thread],
+        )
+        pointer = self._handle(row[self._pointer])
+        if action == "allocate failure":
+            self.builder.refused(size_bytes, stream)
+        elif "+" in pointer:
+            raise ValueError(f"a spreadsheet has rounded the pointer to {pointer[:40]!r}")
+        elif not pointer:
+            if size_bytes and action == "allocate":
+                raise ValueError("an allocation has no pointer")
+        elif action == "allocate":
+            self.builder.allocate(pointer, size_bytes, stream)
+        else:
+            self.builder.free(pointer, size_bytes, stream)
+
+
+def _convert(first_line: int, delimiter: str, rows: Iterator[list[str]]) -> History:
+    first = next(rows)
+    log = _Log(list(map(_column_name, first)) if _is_header(first) else _COLUMNS, delimiter)
+    line = first_line
+    try:
+        log.add(first)
+        for line, row in enumerate(rows, first_line + 1):  # noqa: B007
+            log.add(row)
+    except (spreadsheet.LineTooLong, csv.Error) as error:
+        raise Unreadable(f"after line {line:,} of the RMM log, {error}", _TO_RECORD) from None
+    except ValueError as error:
+        raise Unreadable(
+            f"in line {line:,} of the RMM log, {error}", f"mend or delete the line, or {_TO_RECORD}"
+        ) from None
+    if not log.event_count:
+        raise Unreadable("the RMM log has no events", f"to record some, {RECORD_RMM_LOG}")
+    history = log.builder.finish("rmm")
+    history.allocator = "rmm"
+    if log.sizes.rounded_count:
+        history.notes.append(
+            f"Sizes in scientific notation, which may be rounded: {log.sizes.rounded_count:,}."
+        )
+    return history
+
+
+def read(source: Source, head: bytes) -> History | None:
+    """Returns None if the file is not an RMM log."""
+    try:
+        found = spreadsheet.table(
+            source.open("Reading"), spreadsheet.encoding_of(head), _begins_table
+        )
+    except (spreadsheet.LineTooLong, csv.Error, UnicodeError):
+        return None
+    return _convert(*found) if found else None

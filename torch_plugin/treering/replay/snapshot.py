@@ -1,0 +1,230 @@
+"""Reads the pickles of torch.cuda.memory._dump_snapshot.
+
+A snapshot has each device's latest events, and its segments as they were at the end. Whatever the
+events do not explain was there before them: the blocks, and the reserved bytes too.
+
+A block lives until its `free_completed`, as PyTorch's own requested bytes count it. That also keeps
+the delay of record_stream, although a snapshot does not say which stream caused it.
+"""
+
+import bisect
+import gc
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from treering.core import MAX_DEVICES
+from treering.replay import pickles
+from treering.replay.builder import Builder
+from treering.replay.format import MAX_SLOTS
+from treering.replay.history import (
+    MAX_EVENTS,
+    MAX_SIZE_BYTES,
+    RECORD_SNAPSHOT,
+    History,
+    Progress,
+    Unreadable,
+    too_long,
+)
+from treering.replay.source import Source
+from treering.units import format_size
+
+# Protocols 2 and up announce themselves. The older ones begin with a container or a global.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|\([dl]p\d|[}\]]q|\(?[ci][\w.]+\n[\w.]+\n[(p)q]")
+_RESERVED_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+_EVENTS_PER_UPDATE = 1 << 16
+_TO_RECORD = f"to record one that can be replayed, {RECORD_SNAPSHOT}"
+
+
+def recognises(head: bytes) -> bool:
+    return _PICKLE.match(head) is not None
+
+
+@dataclass
+class _Device:
+    index: int
+    events: list[Any]
+    free_action: str
+    next_event: int = 0
+    # Reserved bytes, less those at the first event.
+    reserved_change: int = 0
+    peak_reserved_change: int = 0
+    segments: list[Any] = field(default_factory=list)
+
+    def key(self, address: Any) -> int:
+        return _number(address, "an address", 1 << 64) * MAX_DEVICES + self.index
+
+
+def _number(value: Any, meaning: str, limit: int = MAX_SIZE_BYTES) -> int:
+    if type(value) is not int or not 0 <= value < limit:
+        raise ValueError(f"{meaning} is not a whole number in range")
+    return value
+
+
+def _list(value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise ValueError("a list is something else")
+    return value if isinstance(value, list) else list(value)
+
+
+def _stream(builder: Builder[int], device: _Device, entry: Any) -> bytes:
+    handle = entry.get("stream", 0)
+    if type(handle) is not int or handle.bit_length() > 64:
+        raise ValueError("a stream is not a whole number in range")
+    return builder.stream(device.index, handle)
+
+
+def _free_action(events: list[Any]) -> str:
+    """PyTorch can be told to leave actions out, and its first versions had only `free`."""
+    for action in ("free_completed", "free_requested"):
+        if any(event["action"] == action for event in events):
+            return action
+    return "free"
+
+
+def _devices(snapshot: dict[Any, Any]) -> list[_Device]:
+    traces = [_list(events) for events in _list(snapshot.get("device_traces") or [])[:MAX_DEVICES]]
+    segments = _list(snapshot.get("segments") or [])
+    # Counted first, because a small pickle can list one long list many times.
+    if sum(map(len, traces)) > MAX_EVENTS:
+        raise too_long(f"{MAX_EVENTS:,} events")
+    if sum(1 + len(segment["blocks"]) for segment in segments[: MAX_SLOTS + 1]) > MAX_SLOTS:
+        raise too_long(f"{MAX_SLOTS:,} segments and blocks")
+    devices = {
+        index: _Device(index, events, _free_action(events))
+        for index, events in enumerate(traces)
+        if events
+    }
+    for segment in segments:
+        index = _number(segment.get("device", 0), "a device", MAX_DEVICES)
+        devices.setdefault(index, _Device(index, [], "free")).segments.append(segment)
+    return [devices[index] for index in sorted(devices)]
+
+
+def _step_times_us(snapshot: dict[Any, Any]) -> list[int]:
+    """When each optimizer step ended. PyTorch annotates those itself."""
+    return sorted(
+        _number(annotation["time_us"], "a time")
+        for annotation in _list(snapshot.get("external_annotations") or [])
+        if annotation.get("stage") == "END"
+        and isinstance(name := annotation.get("name"), str)
+        and name.startswith("Optimizer.step#")
+    )
+
+
+def _convert(builder: Builder[int], device: _Device, events: list[Any]) -> int:
+    """Returns how many of the events were allocations or frees."""
+    requests = 0
+    for event in events:
+        action = event["action"]
+        if action == "alloc" or action == device.free_action:
+            change = builder.allocate if action == "alloc" else builder.free
+            size_bytes = _number(event["size"], "a size")
+            change(device.key(event["addr"]), size_bytes, _stream(builder, device, event))
+            requests += 1
+        elif action == "oom":
+            size_bytes = _number(event["size"], "a size", 1 << 64)
+            builder.refused(size_bytes, _stream(builder, device, event))
+        elif isinstance(action, str) and action in _RESERVED_CHANGE:
+            device.reserved_change += _RESERVED_CHANGE[action] * _number(event["size"], "a size")
+            device.peak_reserved_change = max(device.peak_reserved_change, device.reserved_change)
+    return requests
+
+
+def _batches(device: _Device, until_us: int | None) -> Iterator[list[Any]]:
+    """The device's next events, up to the time."""
+    end = len(device.events)
+    if until_us is not None:
+        end = bisect.bisect(
+            device.events, until_us, device.next_event, key=lambda event: event.get("time_us", 0)
+        )
+    for start in range(device.next_event, end, _EVENTS_PER_UPDATE):
+        yield device.events[start : min(end, start + _EVENTS_PER_UPDATE)]
+    device.next_event = end
+
+
+def _add_final_state(builder: Builder[int], device: _Device) -> int:
+    """Returns how many blocks were allocated after the last event, as far as that shows."""
+    late_blocks = reserved_bytes = 0
+    for segment in device.segments:
+        reserved_bytes += _number(segment["total_size"], "a segment's size")
+        address = _number(segment["address"], "an address", 1 << 64)
+        for block in _list(segment["blocks"]):
+            key = device.key(block.get("address", address))
+            address += _number(block["size"], "a size")
+            if block["state"] == "inactive" or builder.is_live(key):
+                continue
+            if builder.has_seen(key):
+                late_blocks += block["state"] == "active_allocated"
+            else:
+                size_bytes = _number(block.get("requested_size", block["size"]), "a size")
+                builder.add_older(key, size_bytes, _stream(builder, device, segment))
+    at_start = max(0, reserved_bytes - device.reserved_change)
+    builder.reserved(min(at_start + device.peak_reserved_change, MAX_SIZE_BYTES), device.index)
+    return late_blocks
+
+
+def _history(snapshot: dict[Any, Any], progress: Progress) -> History:
+    devices = _devices(snapshot)
+    builder = Builder[int]()
+    total, done, requests = sum(len(device.events) for device in devices), 0, 0
+    for step_us in (*_step_times_us(snapshot), None):
+        for device in devices:
+            for batch in _batches(device, step_us):
+                requests += _convert(builder, device, batch)
+                done += len(batch)
+                progress("Converting", done, total)
+        if step_us is not None and done:  # Annotations outlast a history that has wrapped.
+            builder.tick()
+    if not requests:
+        raise Unreadable("the snapshot has no history of allocations", _TO_RECORD)
+    late_blocks = sum(_add_final_state(builder, device) for device in devices)
+
+    history = builder.finish("snapshot")
+    segments = [segment for device in devices for segment in device.segments]
+    if segments:
+        expandable = any(segment.get("is_expandable") for segment in segments)
+        history.allocator = "expandable" if expandable else "native"
+    if late_blocks:
+        history.notes.append(
+            f"Blocks allocated after the history ends, left out: {late_blocks:,}. Dump the "
+            "snapshot before you stop recording."
+        )
+    private_bytes = sum(
+        segment["total_size"] for segment in segments if any(segment.get("segment_pool_id") or ())
+    )
+    if private_bytes:
+        history.notes.append(
+            f"{format_size(private_bytes)} was in private pools, such as CUDA graphs'. It is "
+            "replayed in the common heap, so treering may need up to that much more."
+        )
+    return history
+
+
+def read(source: Source) -> History:
+    collecting = gc.isenabled()
+    gc.disable()  # Otherwise it visits millions of new dictionaries again and again.
+    try:
+        return _interpret(pickles.load(source), source.progress)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _interpret(snapshot: object, progress: Progress) -> History:
+    if isinstance(snapshot, list) and all(
+        isinstance(segment, dict) and "blocks" in segment for segment in snapshot
+    ):
+        snapshot = {"segments": snapshot}  # torch.cuda.memory_snapshot() gives only these.
+    if not isinstance(snapshot, dict) or snapshot.keys().isdisjoint(("segments", "device_traces")):
+        raise Unreadable("it is a pickle, but not a PyTorch memory snapshot", _TO_RECORD)
+    try:
+        return _history(snapshot, progress)
+    except KeyError as error:
+        problem = f"an entry has no {error}"
+    except ValueError as error:
+        problem = str(error)
+    except (AttributeError, TypeError):
+        problem = "an entry has the wrong type"
+    raise Unreadable(f"the snapshot is malformed: {problem}", _TO_RECORD)

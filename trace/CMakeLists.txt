@@ -1,0 +1,18 @@
+add_library(treering_trace_records STATIC format.c table.c)
+target_include_directories(treering_trace_records PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+
+# Loaded into the job, so it depends on neither the core nor CUDA.
+add_library(treering_trace SHARED file.c pickle_screen.c slots.c writer.c)
+target_link_libraries(treering_trace PUBLIC treering_trace_records PRIVATE Threads::Threads)
+install(TARGETS treering_trace DESTINATION lib COMPONENT python)
+
+if(TARGET treering AND TARGET treering_simulator)
+add_library(treering_trace_player STATIC player.c streams.c)
+target_link_libraries(treering_trace_player
+  PUBLIC treering_trace_records treering treering_simulator cuda_headers)
+
+add_executable(treering-replayer replayer.c)
+target_link_libraries(treering-replayer PRIVATE treering_trace_player)
+set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH $ORIGIN)
+install(TARGETS treering-replayer DESTINATION lib COMPONENT python)
+endif()

@@ -1,0 +1,338 @@
+#include "player.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <treering/ledger.h>
+#include <treering/pool.h>
+#include <treering/simulator.h>
+
+#include "format.h"
+#include "streams.h"
+
+/* Another stream that uses a block. */
+typedef struct use {
+    trace_stream *stream;
+    CUevent mark; /* from the block's TRACE_DEFER on */
+    struct use *next;
+} use;
+
+typedef enum block_state { VACANT, LIVE, DEFERRED } block_state;
+
+typedef struct block {
+    void *pointer; /* NULL if the request was empty or did not fit */
+    use *uses;
+    block_state state;
+} block;
+
+struct trace_player {
+    treering_allocator *allocator;
+    trace_tick_hook *before_tick;
+    block *blocks; /* by slot; mapped, so that only the slots in use cost memory */
+    uint64_t slot_count;
+    trace_streams streams;
+    trace_table pools;
+    uint64_t recorded_device, stream_number, pool_number; /* as selected by the records */
+    trace_stream *stream; /* their stand-in; NULL until a record needs it */
+    trace_facts facts;
+    trace_play_status status;
+    char error[512];
+};
+
+static uint64_t larger(uint64_t one, uint64_t other) {
+    return one > other ? one : other;
+}
+
+static bool fail(trace_player *player, trace_play_status status, const char *cause) {
+    player->status = status;
+    (void)snprintf(player->error, sizeof player->error, "%s, after event %" PRIu64, cause,
+                   player->facts.events);
+    return false;
+}
+
+static bool valid(trace_player *player, bool condition, const char *otherwise) {
+    return condition || fail(player, TRACE_PLAY_BAD_RECORD, otherwise);
+}
+
+static bool core_ok(trace_player *player, treering_status status) {
+    return status == TREERING_OK || fail(player, TRACE_PLAY_FAILED, treering_last_error());
+}
+
+static bool driver_ok(trace_player *player, CUresult result) {
+    if (result == CUDA_SUCCESS) {
+        return true;
+    }
+    const char *name = "an unknown CUDA error";
+    cuGetErrorName(result, &name);
+    return fail(player, TRACE_PLAY_FAILED, name);
+}
+
+static bool have_stream(trace_player *player) {
+    if (player->stream) {
+        return true;
+    }
+    trace_facts *facts = &player->facts;
+    int device = 0;
+    while (device < facts->device_count &&
+           facts->devices[device].recorded_device != (int)player->recorded_device) {
+        device++;
+    }
+    if (device == facts->device_count) {
+        if (!valid(player, device < TREERING_SIM_MAX_DEVICES,
+                   "it uses more devices than the simulator has")) {
+            return false;
+        }
+        facts->devices[facts->device_count++].recorded_device = (int)player->recorded_device;
+    }
+    CUresult result =
+        trace_streams_get(&player->streams, device, player->stream_number, &player->stream);
+    facts->streams = player->streams.by_number.count;
+    return driver_ok(player, result);
+}
+
+static trace_device_facts *device_facts(trace_player *player) {
+    return &player->facts.devices[player->stream->device];
+}
+
+static bool find_pool(trace_player *player, treering_pool **pool) {
+    if (!player->pool_number) {
+        return true;
+    }
+    int device = player->stream->device;
+    uint64_t key = player->pool_number + (uint64_t)device * TRACE_MAX_POOLS;
+    const trace_table_entry *known = trace_table_find(&player->pools, key);
+    if (known) {
+        *pool = (treering_pool *)(uintptr_t)known->value;
+        return true;
+    }
+    return core_ok(player, treering_pool_create(player->allocator, device, NULL, NULL, pool)) &&
+           (trace_table_add(&player->pools, key, (uintptr_t)*pool) ||
+            fail(player, TRACE_PLAY_FAILED, "the host is out of memory"));
+}
+
+static uint64_t needed_bytes(trace_player *player, uint64_t request_bytes) {
+    treering_turn turn;
+    treering_ledger *ledger = treering_allocator_ledger(player->allocator);
+    treering_ledger_turn(ledger, player->stream->device, &turn);
+    return larger(request_bytes, turn.live_bytes + request_bytes); /* in case the sum wraps */
+}
+
+static void note_failure(trace_player *player, uint64_t size_bytes) {
+    trace_device_facts *device = device_facts(player);
+    if (!device->failures++) {
+        device->first_failure_event = player->facts.events;
+        device->first_failure_bytes = size_bytes;
+        device->first_failure_needed_bytes = needed_bytes(player, size_bytes);
+        device->first_failure_generation = player->facts.generation;
+    }
+}
+
+static bool play_alloc(trace_player *player, block *vacant, uint64_t size_bytes) {
+    treering_request request = {.size_bytes = size_bytes, .stream_is_permanent = true};
+    if (!valid(player, size_bytes < UINT64_C(1) << 62, "a request has an impossible size") ||
+        !have_stream(player) || !find_pool(player, &request.pool)) {
+        return false;
+    }
+    request.stream = player->stream->handle;
+    request.device = player->stream->device;
+    player->facts.allocations++;
+    *vacant = (block){.state = LIVE};
+    treering_status status = treering_alloc_request(player->allocator, &request, &vacant->pointer);
+    if (status == TREERING_OUT_OF_MEMORY || status == TREERING_INVALID_ARGUMENT) {
+        vacant->pointer = NULL;
+        note_failure(player, size_bytes);
+        return true;
+    }
+    return core_ok(player, status) && driver_ok(player, trace_stream_queue_work(player->stream));
+}
+
+static bool play_use(trace_player *player, block *live) {
+    if (!have_stream(player)) {
+        return false;
+    }
+    trace_stream *stream = player->stream;
+    const use *known = live->uses;
+    while (known && known->stream != stream) {
+        known = known->next;
+    }
+    if (known || !live->pointer) {
+        return true;
+    }
+    use *added = malloc(sizeof *added);
+    if (!added) {
+        return fail(player, TRACE_PLAY_FAILED, "the host is out of memory");
+    }
+    *added = (use){.stream = stream, .next = live->uses};
+    live->uses = added;
+    return core_ok(player, treering_record_stream(player->allocator, live->pointer, stream->device,
+                                                  stream->handle, true));
+}
+
+static void vacate(block *gone) {
+    while (gone->uses) {
+        use *next = gone->uses->next;
+        free(gone->uses);
+        gone->uses = next;
+    }
+    gone->state = VACANT;
+}
+
+static bool play_free(trace_player *player, block *live) {
+    vacate(live);
+    return core_ok(player, treering_free(player->allocator, live->pointer));
+}
+
+/* Each mark follows the allocator's own event, so that reaching the mark completes the free. */
+static bool play_defer(trace_player *player, block *live) {
+    live->state = DEFERRED;
+    bool ok = true;
+    for (use *each = live->uses; each && ok; each = each->next) {
+        ok = driver_ok(player, trace_stream_hold(each->stream));
+    }
+    ok = ok && core_ok(player, treering_free(player->allocator, live->pointer));
+    for (use *each = live->uses; each && ok; each = each->next) {
+        ok = driver_ok(player, trace_stream_mark(each->stream, &each->mark));
+    }
+    return ok;
+}
+
+static bool play_done(trace_player *player, block *deferred) {
+    bool ok = true;
+    for (use *each = deferred->uses; each && ok; each = each->next) {
+        ok = driver_ok(player, trace_stream_release(each->stream, each->mark));
+    }
+    vacate(deferred);
+    return ok;
+}
+
+static bool play_on_block(trace_player *player, trace_record record) {
+    if (!valid(player, record.subject < TRACE_MAX_SLOTS, "too many blocks are live at once")) {
+        return false;
+    }
+    player->slot_count = larger(player->slot_count, record.subject + 1);
+    block *subject = &player->blocks[record.subject];
+    if (record.operation == TRACE_DONE) {
+        return valid(player, subject->state == DEFERRED, "a free completes that was not begun") &&
+               play_done(player, subject);
+    }
+    player->facts.events++;
+    if (record.operation == TRACE_ALLOC) {
+        return valid(player, subject->state == VACANT, "a live block is allocated again") &&
+               play_alloc(player, subject, record.value);
+    }
+    if (!valid(player, subject->state == LIVE, "a block is freed or used that is not live")) {
+        return false;
+    }
+    switch (record.operation) {
+        case TRACE_USE:
+            return play_use(player, subject);
+        case TRACE_DEFER:
+            return play_defer(player, subject);
+        default:
+            return play_free(player, subject);
+    }
+}
+
+static bool play_on_device(trace_player *player, trace_record record) {
+    trace_device_facts *device = device_facts(player);
+    switch (record.operation) {
+        case TRACE_IDLE:
+            return driver_ok(player, trace_stream_drain(player->stream));
+        case TRACE_TRIM:
+            return core_ok(player, treering_trim(player->allocator, player->stream->device));
+        case TRACE_RESERVED:
+            device->recorded_peak_reserved_bytes =
+                larger(device->recorded_peak_reserved_bytes, record.value);
+            return true;
+        default:
+            device->recorded_refusals++;
+            device->recorded_refusal_needed_bytes =
+                larger(device->recorded_refusal_needed_bytes, needed_bytes(player, record.value));
+            return true;
+    }
+}
+
+static bool play(trace_player *player, trace_record record) {
+    switch (record.operation) {
+        case TRACE_STREAM:
+            player->stream = NULL;
+            player->stream_number = record.subject;
+            player->recorded_device = record.value;
+            return valid(player, record.subject < TRACE_MAX_STREAMS, "it has too many streams") &&
+                   valid(player, record.value < TREERING_MAX_DEVICES,
+                         "a device has no valid number");
+        case TRACE_POOL:
+            player->pool_number = record.subject;
+            return valid(player, record.subject < TRACE_MAX_POOLS, "it has too many pools");
+        case TRACE_TICK:
+            if (player->before_tick) {
+                player->before_tick(player->allocator, &player->facts);
+            }
+            player->facts.generation = treering_tick(player->allocator);
+            return true;
+        case TRACE_IDLE:
+        case TRACE_TRIM:
+        case TRACE_RESERVED:
+        case TRACE_REFUSED:
+            return have_stream(player) && play_on_device(player, record);
+        default:
+            return play_on_block(player, record);
+    }
+}
+
+trace_play_status trace_player_feed(trace_player *player, const uint8_t *bytes, size_t size_bytes,
+                                    size_t *used_bytes) {
+    *used_bytes = 0;
+    while (player->status == TRACE_PLAY_OK) {
+        trace_record record;
+        int length = trace_decode(bytes + *used_bytes, size_bytes - *used_bytes, &record);
+        if (length == TRACE_INCOMPLETE) {
+            break;
+        }
+        if (valid(player, length > 0, "a record is malformed") && play(player, record)) {
+            *used_bytes += (size_t)length;
+        }
+    }
+    return player->status;
+}
+
+trace_player *trace_player_create(treering_allocator *allocator, trace_tick_hook *before_tick) {
+    trace_player *player = calloc(1, sizeof *player);
+    if (!player) {
+        return NULL;
+    }
+    player->allocator = allocator;
+    player->before_tick = before_tick;
+    player->blocks = mmap(NULL, TRACE_MAX_SLOTS * sizeof(block), PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (player->blocks == MAP_FAILED) {
+        free(player);
+        return NULL;
+    }
+    return player;
+}
+
+const char *trace_player_error(const trace_player *player) {
+    return player->error;
+}
+
+const trace_facts *trace_player_facts(const trace_player *player) {
+    return &player->facts;
+}
+
+void trace_player_destroy(trace_player *player) {
+    for (uint64_t slot = 0; slot < player->slot_count; slot++) {
+        block *left = &player->blocks[slot];
+        if (left->state == DEFERRED && player->status == TRACE_PLAY_OK) {
+            play_done(player, left);
+        } else if (left->state != VACANT) {
+            vacate(left);
+        }
+    }
+    treering_destroy(player->allocator);
+    trace_streams_clear(&player->streams);
+    trace_table_clear(&player->pools);
+    munmap(player->blocks, TRACE_MAX_SLOTS * sizeof(block));
+    free(player);
+}
