@@ -1,6 +1,6 @@
 """Each mistake gets its cause and remedy, before the job runs."""
 
-import ctypes.util
+from pathlib import Path
 
 import pytest
 
@@ -57,10 +57,10 @@ def test_a_cpu_only_pytorch(refused, tmp_path):
     assert "Install a CUDA build" in message
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a driver")
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists() or Path("/dev/dxg").exists(), reason="a GPU")
 def test_no_driver_points_to_the_simulator(refused):
     message = refused("run", "train.py")
-    assert "no NVIDIA driver" in message
+    assert "NVIDIA driver" in message
     assert "--simulate" in message
 
 

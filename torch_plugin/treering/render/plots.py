@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Callable
 
 import matplotlib
@@ -19,8 +20,8 @@ _INK = "#5c554d"
 _SET_UP = "#c9c4bc"
 # Heartwood to sapwood.
 _WOOD = LinearSegmentedColormap.from_list("wood", ["#5b3416", "#b5702f", "#f0cf94"])
-_MOST_SAMPLES = 512
-_MOST_BANDS = 64
+_SAMPLES_PER_INCH = 27
+_MOST_BANDS = 40
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "treering",
@@ -39,11 +40,11 @@ _STYLE = {
 class _Samples:
     """A timeline in the unit of its axis, thinned so that no file makes a plot large or slow."""
 
-    def __init__(self, timeline: Timeline, top_bytes: int) -> None:
+    def __init__(self, timeline: Timeline, top_bytes: int, width: float) -> None:
         self.timeline = timeline
         self.unit, self.unit_bytes = unit_for(top_bytes)
         count = len(timeline["generation"])
-        self.kept = range(count - 1, -1, -(count // _MOST_SAMPLES + 1))[::-1]
+        self.kept = range(count - 1, -1, -math.ceil(count / (width * _SAMPLES_PER_INCH)))[::-1]
         self.steps = [timeline["generation"][index] for index in self.kept]
 
     def column(self, sizes: list[int]) -> list[float]:
@@ -61,7 +62,7 @@ class _Samples:
 def _draw(
     paint: Callable[[Axes, _Samples], None], timeline: Timeline, top_bytes: int, width: float
 ) -> str:
-    samples = _Samples(timeline, top_bytes)
+    samples = _Samples(timeline, top_bytes, width)
     svg = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(width, 2.9), layout="constrained")

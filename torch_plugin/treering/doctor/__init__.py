@@ -1,0 +1,60 @@
+"""Checks a machine, and says which mode a job would run in and why.
+
+The checks run in a child process, as a job would, so that even a crash becomes an answer.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+TIMEOUT_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Check:
+    """One result. Unless it is ok or skipped, the detail ends with a remedy."""
+
+    name: str
+    status: Literal["ok", "warning", "problem", "skipped"]
+    detail: str
+
+
+def _crash(status: int, errors: str) -> Check:
+    how = f"died of {signal.Signals(-status).name}" if status < 0 else "failed"
+    last_words = "".join(errors.strip().splitlines()[-1:])
+    return Check(
+        "Mode",
+        "problem",
+        f"unknown, because the next check {how}. {last_words}\n"
+        "See whether PyTorch works alone: python -c 'import torch; torch.ones(1).cuda()'",
+    )
+
+
+def examine(variables: Mapping[str, str]) -> Iterator[Check]:
+    """Runs the checks with these extra environment variables. The last one is the mode."""
+    # Trying the allocator must not overwrite the files of the user's real jobs.
+    environment = {**os.environ, **variables, "TREERING_REPORT": "", "TREERING_TRACE": ""}
+    try:
+        child = subprocess.run(
+            [sys.executable, "-m", "treering.doctor.checks"],
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        yield Check(
+            "Mode", "problem", "unknown, because a check hung. See if nvidia-smi hangs too."
+        )
+        return
+    lines = (line for line in child.stdout.splitlines() if line.startswith('{"name"'))
+    checks = [Check(**json.loads(line)) for line in lines]
+    yield from checks
+    if not checks or checks[-1].name != "Mode":
+        yield _crash(child.returncode, child.stderr)
