@@ -1,0 +1,310 @@
+// PyTorch's allocator interface, method by method. The work is done in the files it includes.
+#include <pthread.h>
+
+#include "checkpoints.h"
+#include "core.h"
+#include "devices.h"
+#include "foreign_memory.h"
+#include "history.h"
+#include "ipc.h"
+#include "layout.h"
+#include "out_of_memory.h"
+#include "page_server.h"
+#include "pools.h"
+#include "requests.h"
+#include "shim.h"
+
+namespace treering {
+namespace {
+
+class Allocator final : public VersionedAllocator {
+  public:
+    std::string name() override {
+        return "treering";
+    }
+
+    // PyTorch calls this on the current allocator when CUDA starts.
+    void init(int device_count) override {
+        devices::start(device_count);
+        // torch.accelerator reads this second registration, which change_current_allocator omits.
+        c10::SetAllocator(c10::kCUDA, this);
+        pthread_atfork(nullptr, nullptr, [] {
+            forked = true;
+            page_server::close_after_fork();
+        });
+        initialized_ = true;
+    }
+
+    // Blocks
+
+    c10::DataPtr allocate(size_t size_bytes) override {
+        return requests::allocate(size_bytes);
+    }
+    void *raw_alloc(size_t size_bytes) override {
+        return requests::allocate_raw(size_bytes, std::nullopt);
+    }
+    void *raw_alloc_with_stream(size_t size_bytes, cudaStream_t stream) override {
+        return requests::allocate_raw(size_bytes, stream);
+    }
+    void raw_delete(void *pointer) override {
+        requests::release_or_throw(pointer);
+    }
+    c10::DeleterFnPtr raw_deleter() const override {
+        return &requests::release;
+    }
+    void recordStream(const c10::DataPtr &pointer, c10::cuda::CUDAStream stream) override {
+        requests::record_stream(pointer, stream);
+    }
+    void *getBaseAllocation(void *pointer, size_t *size_bytes) override {
+        auto segment = foreign_memory::segment_containing(pointer);
+        if (!segment) {
+            const treering_span block = find_block(pointer).second;
+            segment = {reinterpret_cast<void *>(block.address), block.size_bytes, 0, false};
+        }
+        if (size_bytes != nullptr) {
+            *size_bytes = segment->size_bytes;
+        }
+        return segment->base;
+    }
+
+    // The cache and its limits
+
+    void enable(bool cached) override {
+        devices::repeat_on_fallback([cached](CUDAAllocator &other) { other.enable(cached); });
+        set_detour_everywhere(kUncached, !cached);
+    }
+    bool isEnabled() const override {
+        return !(detours[0].load() & kUncached);
+    }
+    void emptyCache(MempoolId_t pool) override {
+        if (forked) {
+            return;
+        }
+        const history::Cause cause(caching::RecordContext::ALL);
+        for (int device = 0; device < devices::count(); device++) {
+            // A deleted MemPool names itself, and has nothing to return where no pool has memory.
+            if (!(detours[device].load() & kUnprepared) &&
+                (pool == MempoolId_t{0, 0} || read_stats(device).pool_reserved_bytes > 0)) {
+                check(treering_trim(core, device));
+            }
+        }
+    }
+    // cuDNN's benchmark sizes its workspace from this.
+    void cacheInfo(DeviceIndex device, size_t *largest_bytes) override {
+        if (*largest_bytes == 0) {
+            *largest_bytes = devices::capacity(device).free_bytes;
+        }
+        *largest_bytes = std::max<size_t>(*largest_bytes, read_stats(device).largest_free_bytes);
+    }
+    double getMemoryFraction(DeviceIndex device) override {
+        return devices::memory_fraction(device);
+    }
+    void setMemoryFraction(double fraction, DeviceIndex device) override {
+        if (CUDAAllocator *fallback = devices::prepare(device)) {
+            return fallback->setMemoryFraction(fraction, device);
+        }
+        devices::set_memory_fraction(device, fraction);
+    }
+
+    // Statistics and history
+
+    DeviceStats getDeviceStats(DeviceIndex device) override {
+        devices::check_index(device);
+        return layout::statistics(device);
+    }
+    void resetAccumulatedStats(DeviceIndex device) override {
+        devices::check_index(device);
+        layout::reset_totals(device);
+    }
+    void resetPeakStats(DeviceIndex device) override {
+        devices::check_index(device);
+        layout::reset_peaks(device);
+    }
+    bool isHistoryEnabled() override {
+        return history::enabled();
+    }
+    void recordAnnotation(
+        const std::vector<std::pair<std::string, std::string>> &metadata) override {
+        if (!forked) {
+            history::annotate(c10::cuda::current_device(), metadata);
+        }
+    }
+    void pushCompileContext(std::string &context) override {
+        history::compile_contexts().push_back(context);
+    }
+    void popCompileContext() override {
+        if (!history::compile_contexts().empty()) {
+            history::compile_contexts().pop_back();
+        }
+    }
+    void attachOutOfMemoryObserver(caching::OutOfMemoryObserver observer) override {
+        devices::repeat_on_fallback(
+            [observer](CUDAAllocator &other) { other.attachOutOfMemoryObserver(observer); });
+        out_of_memory::attach_observer(std::move(observer));
+    }
+    void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
+        devices::repeat_on_fallback(
+            [tracker](CUDAAllocator &other) { other.attachAllocatorTraceTracker(tracker); });
+        history::attach_tracker(std::move(tracker));
+    }
+
+    // Pools and graphs
+
+    void beginAllocateToPool(DeviceIndex device, MempoolId_t id,
+                             std::function<bool(cudaStream_t)> filter) override {
+        if (CUDAAllocator *fallback = devices::prepare(device)) {
+            return fallback->beginAllocateToPool(device, id, std::move(filter));
+        }
+        pools::begin_routing(device, id, std::move(filter));
+    }
+    void endAllocateToPool(DeviceIndex device, MempoolId_t id) override {
+        pools::end_routing(device, id);
+    }
+    void releasePool(DeviceIndex device, MempoolId_t id) override {
+        if (!forked) {
+            pools::release(device, id);
+        }
+    }
+    int getPoolUseCount(DeviceIndex device, MempoolId_t id) override {
+        return forked ? 1 : pools::use_count(device, id);  // a MemPool's destructor asserts 1
+    }
+    bool checkPoolLiveAllocations(DeviceIndex device, MempoolId_t id,
+                                  const std::unordered_set<void *> &expected) override {
+        return checkpoints::holds_exactly(device, id, expected);
+    }
+    std::shared_ptr<caching::AllocatorState> getCheckpointState(DeviceIndex device,
+                                                                MempoolId_t id) override {
+        return checkpoints::save(device, id);
+    }
+    caching::CheckpointDelta setCheckpointPoolState(
+        DeviceIndex device, std::shared_ptr<caching::AllocatorState> state) override {
+        return checkpoints::restore(device, state.get());
+    }
+
+    // Other devices and processes
+
+    void enablePeerAccess(DeviceIndex reader, DeviceIndex owner) override {
+        if (CUDAAllocator *fallback = devices::prepare(owner)) {
+            return fallback->enablePeerAccess(reader, owner);
+        }
+        CUDAPluggableAllocator::enablePeerAccess(reader, owner);  // covers cudaMalloc memory only
+        check(treering_enable_peer_access(core, owner, reader));
+    }
+    cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
+                            size_t size_bytes, cudaStream_t stream, bool peer_access) override {
+        if (peer_access || to_device == from_device) {
+            return cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDeviceToDevice, stream);
+        }
+        return cudaMemcpyPeerAsync(to, to_device, from, from_device, size_bytes, stream);
+    }
+    caching::ShareableHandle shareIpcHandle(void *pointer) override {
+        return ipc::share(pointer);
+    }
+    std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+        if (CUDAAllocator *fallback = devices::prepare(c10::cuda::current_device())) {
+            return fallback->getIpcDevPtr(std::move(handle));
+        }
+        return ipc::open(handle);
+    }
+
+  private:
+    static std::pair<int, treering_span> find_block(const void *pointer) {
+        std::pair<int, treering_span> found;
+        TORCH_CHECK(treering_find(core, pointer, &found.first, &found.second) == TREERING_OK,
+                    "invalid device pointer: ", pointer);
+        return found;
+    }
+
+    caching::SnapshotInfo take_snapshot(MempoolId_t pool, bool include_traces) override {
+        caching::SnapshotInfo snapshot{};
+        snapshot.config_metadata.max_split_size = SIZE_MAX;
+        snapshot.config_metadata.expandable_segments = true;
+        if (include_traces) {
+            history::copy_into(snapshot, devices::count());
+        }
+        for (int device = 0; device < devices::count(); device++) {
+            size_t active_bytes = 0;
+            for (auto &segment : layout::segments(static_cast<DeviceIndex>(device), pool)) {
+                active_bytes += segment.active_size;
+                snapshot.segments.push_back(std::move(segment));
+            }
+            history::record(TraceEntry::SNAPSHOT, device, 0, active_bytes, nullptr, pool);
+        }
+        return snapshot;
+    }
+    void configure_history(const HistorySettings &settings) override {
+        history::configure(settings);
+        devices::repeat_on_fallback([settings](CUDAAllocator &other) { settings.apply_to(other); });
+    }
+    std::string &user_metadata() override {
+        return history::user_metadata();
+    }
+    void annotate_block(TraceEntry::Action action, const void *pointer,
+                        const std::string &metadata) override {
+        const auto [device, block] = find_block(pointer);
+        const history::Cause cause(caching::RecordContext::ALLOC);
+        std::string usual = std::exchange(user_metadata(), metadata);
+        history::record(action, device, block.address, block.requested_bytes, block.stream,
+                        pools::id_of(block.pool));
+        user_metadata() = std::move(usual);
+    }
+    Context allocation_context(const void *pointer) override {
+        int device = 0;
+        treering_span block;
+        const bool found = treering_find(core, pointer, &device, &block) == TREERING_OK;
+        return found ? history::context_of(block.address) : nullptr;
+    }
+    void retain_pool(DeviceIndex device, MempoolId_t id,
+                     std::shared_ptr<CUDAAllocator> source) override {
+        if (source.get() == this) {
+            source = nullptr;
+        }
+        if (CUDAAllocator *fallback = devices::prepare(device)) {
+            return retain_pool_of(*fallback, device, id, source);
+        }
+        pools::retain(device, id, std::move(source));
+    }
+    void lend_pool_on_oom(DeviceIndex device, MempoolId_t id, bool enabled) override {
+        if (!forked) {
+            check(treering_pool_set_use_on_oom(pools::find(device, id), enabled));
+        }
+    }
+    void keep_pool_unsplit(DeviceIndex device, MempoolId_t id) override {
+        check(treering_pool_set_no_split(pools::find(device, id)));
+    }
+    void mark_capture(DeviceIndex device, bool begins) override {
+        check(begins ? treering_capture_begin(core, device) : treering_capture_end(core, device));
+    }
+};
+
+void select_allocator(CUDAAllocator *allocator) {
+    torch::cuda::CUDAPluggableAllocator::changeCurrentAllocator(unowned(allocator));
+}
+
+}  // namespace
+
+treering_allocator *select_treering(unsigned flags, double memory_fraction, bool cached) {
+    TORCH_CHECK(!caching::get()->initialized(), "Can't swap an already initialized allocator");
+    treering_allocator *created = nullptr;
+    check(treering_create(flags, &created));
+    if (core == nullptr) {
+        devices::remember(caching::get());
+    } else {
+        treering_destroy(core);  // made with earlier settings, and still unused
+    }
+    core = created;
+    devices::set_default_memory_fraction(memory_fraction);
+    set_detour_everywhere(kUncached, !cached);
+    select_allocator(&immortal<Allocator>());
+    return core;
+}
+
+void select_pytorch() {
+    select_allocator(treering_is_selected() ? &devices::pytorch_allocator() : caching::get());
+}
+
+bool treering_is_selected() {
+    return caching::get() == &immortal<Allocator>();
+}
+
+}  // namespace treering

@@ -1,0 +1,11 @@
+// The parts of the Python module that are defined outside module.cpp.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace treering {
+
+void bind_sites(pybind11::module_ &module);
+void bind_watch(pybind11::module_ &module);
+
+}  // namespace treering

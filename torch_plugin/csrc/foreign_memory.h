@@ -1,0 +1,30 @@
+// Memory that treering does not map itself: the segments that a MemPool takes from the user's own
+// allocator, and single cudaMalloc blocks while caching is switched off.
+#pragma once
+
+#include <treering/pool.h>
+
+#include "torch_versions.h"
+
+namespace treering::foreign_memory {
+
+struct Segment {
+    void *base;
+    size_t size_bytes;
+    int32_t order;  // of creation, which NCCL needs to be the same on every rank
+    bool uncached;
+};
+
+std::optional<Segment> segment_containing(const void *address);
+
+// Keeps `source` alive until the backing's `finish` is called.
+treering_backing backing_from(std::shared_ptr<CUDAAllocator> source);
+// An exception cannot cross the core, so it waits for this call on the same thread.
+void rethrow_source_error();
+
+treering_status allocate_uncached(size_t size_bytes, void **pointer);
+bool is_uncached(const void *pointer);
+// False if the pointer is not such a block.
+bool free_uncached(void *pointer);
+
+}  // namespace treering::foreign_memory

@@ -1,0 +1,13 @@
+// CUDA tensors sent through torch.multiprocessing.
+#pragma once
+
+#include "torch_versions.h"
+
+namespace treering::ipc {
+
+caching::ShareableHandle share(void *pointer);
+// Maps a handle for the current device, until the last copy of the result is gone. Takes the
+// handles of PyTorch's allocator too.
+std::shared_ptr<void> open(const std::string &handle);
+
+}  // namespace treering::ipc

@@ -1,0 +1,197 @@
+#include "pools.h"
+
+#include <algorithm>
+
+#include "core.h"
+#include "foreign_memory.h"
+
+namespace treering::pools {
+namespace {
+
+struct Pool {
+    treering_pool *handle;
+    int use_count;
+};
+
+struct Route {
+    MempoolId_t id;
+    treering_pool *pool;
+    std::function<bool(cudaStream_t)> filter;
+    bool captures;
+};
+
+struct DevicePools {
+    std::mutex mutex;  // guards the members below; taken before the core's locks
+    std::map<MempoolId_t, Pool> by_id;
+    std::vector<Route> routes;
+};
+
+DevicePools &pools_of(DeviceIndex device) {
+    return immortal<std::array<DevicePools, TREERING_MAX_DEVICES>>().at(device);
+}
+
+// A pool's blocks can outlive its entry here, so what they need of it is packed into its user
+// data: both halves of the id, which are counters, and whether it has a source.
+constexpr int kIdBits = 31;
+constexpr uintptr_t kIdMask = (uintptr_t{1} << kIdBits) - 1;
+constexpr uintptr_t kHasSource = uintptr_t{1} << (2 * kIdBits);
+
+void *pack(MempoolId_t id, bool with_source) {
+    TORCH_CHECK(id.first <= kIdMask && id.second <= kIdMask, "(", id.first, ", ", id.second,
+                ") is not a pool id. Take one from torch.cuda.graph_pool_handle().");
+    return reinterpret_cast<void *>(id.first << kIdBits | id.second |
+                                    (with_source ? kHasSource : 0));
+}
+
+uintptr_t packed(const treering_pool *pool) {
+    return pool ? reinterpret_cast<uintptr_t>(treering_pool_user_data(pool)) : 0;
+}
+
+Pool &existing(DevicePools &pools, MempoolId_t id) {
+    const auto found = pools.by_id.find(id);
+    TORCH_CHECK(found != pools.by_id.end(), "there is no memory pool (", id.first, ", ", id.second,
+                ") on this device: its last graph or MemPool is gone, or it is another device's");
+    return found->second;
+}
+
+treering_pool *create(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAllocator> source) {
+    treering_pool *pool = nullptr;
+    void *user_data = pack(id, source != nullptr);
+    if (!source) {
+        check(treering_pool_create(core, device, nullptr, user_data, &pool));
+        return pool;
+    }
+    const treering_backing backing = foreign_memory::backing_from(std::move(source));
+    const treering_status status = treering_pool_create(core, device, &backing, user_data, &pool);
+    if (status != TREERING_OK) {
+        backing.finish(backing.context);
+    }
+    check(status);
+    return pool;
+}
+
+treering_pool *add_user(DevicePools &pools, DeviceIndex device, MempoolId_t id,
+                        std::shared_ptr<CUDAAllocator> source) {
+    auto found = pools.by_id.find(id);
+    if (found == pools.by_id.end()) {
+        found = pools.by_id.emplace(id, Pool{create(device, id, std::move(source)), 0}).first;
+    }
+    found->second.use_count++;
+    return found->second.handle;
+}
+
+std::vector<Route>::iterator find_route(DevicePools &pools, MempoolId_t id) {
+    return std::find_if(pools.routes.begin(), pools.routes.end(),
+                        [id](const Route &route) { return route.id == id; });
+}
+
+bool may_be_capturing(cudaStream_t stream) {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(stream, &status) != cudaSuccess) {
+        (void)cudaGetLastError();
+        return true;
+    }
+    return status != cudaStreamCaptureStatusNone;
+}
+
+void note_capture(DeviceIndex device, Route &route) {
+    check(treering_capture_begin(core, device));
+    route.captures = true;
+}
+
+}  // namespace
+
+void retain(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAllocator> source) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    add_user(pools, device, id, std::move(source));
+}
+
+void release(DeviceIndex device, MempoolId_t id) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    Pool &pool = existing(pools, id);
+    if (--pool.use_count > 0) {
+        return;
+    }
+    if (const auto abandoned = find_route(pools, id); abandoned != pools.routes.end()) {
+        if (abandoned->captures) {
+            (void)treering_capture_end(core, device);
+        }
+        pools.routes.erase(abandoned);
+        set_detour(device, kRouted, !pools.routes.empty());
+    }
+    treering_pool_release(pool.handle);
+    pools.by_id.erase(id);
+}
+
+int use_count(DeviceIndex device, MempoolId_t id) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    return existing(pools, id).use_count;
+}
+
+treering_pool *find(DeviceIndex device, MempoolId_t id) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    return existing(pools, id).handle;
+}
+
+MempoolId_t id_of(const treering_pool *pool) {
+    return {packed(pool) >> kIdBits & kIdMask, packed(pool) & kIdMask};
+}
+
+bool has_source(const treering_pool *pool) {
+    return (packed(pool) & kHasSource) != 0;
+}
+
+void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter) {
+    // PyTorch makes this one call for graphs and for MemPools. A graph's filter accepts nothing
+    // until its capture has begun, while a MemPool's accepts the calling thread at once.
+    cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
+    const bool captures = !filter(stream);
+
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    TORCH_CHECK(find_route(pools, id) == pools.routes.end(),
+                "beginAllocateToPool: already recording to mempool_id");
+    pools.routes.push_back({id, add_user(pools, device, id, nullptr), std::move(filter), false});
+    set_detour(device, kRouted, true);
+    if (captures) {
+        note_capture(device, pools.routes.back());
+    }
+}
+
+void end_routing(DeviceIndex device, MempoolId_t id) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    const auto route = find_route(pools, id);
+    TORCH_CHECK(route != pools.routes.end(),
+                "endAllocatePool: not currently recording to mempool_id");
+    const bool captured = route->captures;
+    pools.routes.erase(route);
+    set_detour(device, kRouted, !pools.routes.empty());
+    if (captured) {
+        check(treering_capture_end(core, device));
+    }
+}
+
+treering_pool *route(DeviceIndex device, cudaStream_t stream) {
+    if (!(detours[device].load() & kRouted)) {
+        return nullptr;
+    }
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    for (auto newest = pools.routes.rbegin(); newest != pools.routes.rend(); ++newest) {
+        if (newest->filter(stream)) {
+            // Some libraries route to a pool and then call cudaStreamBeginCapture themselves.
+            if (!newest->captures && may_be_capturing(stream)) {
+                note_capture(device, *newest);
+            }
+            return newest->pool;
+        }
+    }
+    return nullptr;
+}
+
+}  // namespace treering::pools

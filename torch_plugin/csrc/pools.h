@@ -1,0 +1,27 @@
+// PyTorch's private pools, for CUDA graphs and torch.cuda.MemPool: their ids and use counts, which
+// requests go to them, and when a capture is under way.
+#pragma once
+
+#include <treering/pool.h>
+
+#include "torch_versions.h"
+
+namespace treering::pools {
+
+// Creates the pool, on `source` if there is one, or adds a user to it.
+void retain(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAllocator> source);
+void release(DeviceIndex device, MempoolId_t id);
+int use_count(DeviceIndex device, MempoolId_t id);
+treering_pool *find(DeviceIndex device, MempoolId_t id);
+
+// These two are safe under the core's locks, and for a released pool that still has live blocks.
+MempoolId_t id_of(const treering_pool *pool);
+bool has_source(const treering_pool *pool);
+
+// Retains the pool, and sends it the requests whose stream passes the filter.
+void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter);
+void end_routing(DeviceIndex device, MempoolId_t id);
+// Null for the device's own heap.
+treering_pool *route(DeviceIndex device, cudaStream_t stream);
+
+}  // namespace treering::pools

@@ -1,0 +1,179 @@
+#include "requests.h"
+
+#include <c10/core/impl/GPUTrace.h>
+
+#include <cstdio>
+
+#include "core.h"
+#include "devices.h"
+#include "foreign_memory.h"
+#include "history.h"
+#include "out_of_memory.h"
+#include "pools.h"
+#include "profiling.h"
+#include "sites.h"
+
+namespace treering::requests {
+namespace {
+
+constexpr size_t kExbibyte = size_t{1} << 60;
+
+DeviceIndex current_device() {
+    DeviceIndex device = 0;
+    if (devices::count() != 1) {
+        C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
+    }
+    return device;
+}
+
+C10_ALWAYS_INLINE treering_request current_request(size_t size_bytes) {
+    const DeviceIndex device = current_device();
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
+    return {size_bytes,          stream.id() == 0 ? nullptr : stream.stream(), nullptr, device, 0,
+            is_permanent(stream)};
+}
+
+// torch.profiler and the stream sanitizer announce themselves to PyTorch, not to its allocator.
+C10_ALWAYS_INLINE bool pytorch_is_listening() {
+    return c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
+}
+
+// Frees blocks that were sent to other processes, and that those have finished with.
+bool ask_pytorch_to_free_memory() {
+    bool freed = false;
+    for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
+        freed |= c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
+    }
+    return freed;
+}
+
+treering_status attempt(const treering_request &request, void **pointer) {
+    if (detours[request.device].load() & kUncached) {
+        return foreign_memory::allocate_uncached(request.size_bytes, pointer);
+    }
+    const history::Cause cause(caching::RecordContext::STATE);
+    const profiling::Scope profiled;
+    return treering_alloc_request(core, &request, pointer);
+}
+
+C10_NOINLINE void *recover(const treering_request &request, treering_status status) {
+    foreign_memory::rethrow_source_error();
+    void *pointer = nullptr;
+    if (status == TREERING_OUT_OF_MEMORY && ask_pytorch_to_free_memory()) {
+        status = attempt(request, &pointer);
+    }
+    // A size that overflows is an invalid argument to the core.
+    if (status == TREERING_OUT_OF_MEMORY || request.size_bytes >= kExbibyte) {
+        out_of_memory::raise(request);
+    }
+    check(status);
+    return pointer;
+}
+
+C10_NOINLINE void *serve_with_detours(treering_request request) {
+    if (request.size_bytes == 0) {
+        return nullptr;
+    }
+    request.site = current_site();
+    request.pool = pools::route(static_cast<DeviceIndex>(request.device), request.stream);
+    void *pointer = nullptr;
+    if (const treering_status status = attempt(request, &pointer); status != TREERING_OK) {
+        pointer = recover(request, status);
+    }
+    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace()) {
+        (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
+    }
+    return pointer;
+}
+
+c10::DataPtr own(void *pointer, int device) {
+    return {pointer, pointer, &release, {c10::kCUDA, static_cast<DeviceIndex>(device)}};
+}
+
+// An empty tensor needs no context, and gets none from PyTorch's allocator either.
+CUDAAllocator *prepare_for(const treering_request &request) {
+    return request.size_bytes == 0 ? nullptr
+                                   : devices::prepare(static_cast<DeviceIndex>(request.device));
+}
+
+C10_NOINLINE c10::DataPtr allocate_with_detours(const treering_request &request) {
+    if (CUDAAllocator *fallback = prepare_for(request)) {
+        return fallback->allocate(request.size_bytes);
+    }
+    return own(serve_with_detours(request), request.device);
+}
+
+C10_NOINLINE treering_status free_with_detours(void *pointer) {
+    if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer && pointer) {
+        (*sanitizer)
+            ->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
+    }
+    const history::Cause cause(caching::RecordContext::ALL);
+    const profiling::Scope profiled;
+    return treering_free(core, pointer);
+}
+
+// False if the pointer is nobody's. The core gives up on a block only when the driver has shut
+// down or failed, or after a fork, and then the next allocation says so.
+C10_ALWAYS_INLINE bool try_release(void *pointer) {
+    // Recording is on for all devices or none.
+    const bool plain =
+        !(detours[0].load(std::memory_order_relaxed) & kRecorded) && !pytorch_is_listening();
+    const treering_status status =
+        C10_LIKELY(plain) ? treering_free(core, pointer) : free_with_detours(pointer);
+    return C10_LIKELY(status != TREERING_INVALID_POINTER) || foreign_memory::free_uncached(pointer);
+}
+
+}  // namespace
+
+c10::DataPtr allocate(size_t size_bytes) {
+    treering_request request = current_request(size_bytes);
+    if (C10_UNLIKELY(detours[request.device].load(std::memory_order_relaxed) != 0 ||
+                     pytorch_is_listening())) {
+        return allocate_with_detours(request);
+    }
+    request.site = current_site();
+    void *pointer = nullptr;
+    const treering_status status = treering_alloc_request(core, &request, &pointer);
+    return own(C10_LIKELY(status == TREERING_OK) ? pointer : recover(request, status),
+               request.device);
+}
+
+void *allocate_raw(size_t size_bytes, std::optional<cudaStream_t> stream) {
+    treering_request request = current_request(size_bytes);
+    if (stream && *stream != request.stream) {
+        request.stream = *stream;
+        request.stream_is_permanent = false;
+    }
+    if (CUDAAllocator *fallback = prepare_for(request)) {
+        return fallback->raw_alloc_with_stream(size_bytes, request.stream);
+    }
+    return serve_with_detours(request);
+}
+
+void release(void *pointer) {
+    if (C10_UNLIKELY(!try_release(pointer))) {
+        std::fprintf(stderr, "treering: ignored the release of %p, which is not a live block\n",
+                     pointer);
+    }
+}
+
+void release_or_throw(void *pointer) {
+    TORCH_CHECK(try_release(pointer), "invalid device pointer: ", pointer,
+                " was freed already, or did not come from this allocator");
+}
+
+void record_stream(const c10::DataPtr &pointer, c10::cuda::CUDAStream stream) {
+    // Memory that came from elsewhere, such as another process, is its owner's to protect.
+    if (pointer.get() == nullptr || pointer.get_deleter() != &release) {
+        return;
+    }
+    const treering_status status = treering_record_stream(
+        core, pointer.get(), stream.device_index(), stream.stream(), is_permanent(stream));
+    // cudaFree waits for every stream by itself.
+    if (status != TREERING_OK && !foreign_memory::is_uncached(pointer.get())) {
+        check(status);
+    }
+}
+
+}  // namespace treering::requests

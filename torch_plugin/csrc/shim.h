@@ -1,0 +1,20 @@
+// What Python asks of the allocator. Free of PyTorch's headers, which are slow to compile.
+#pragma once
+
+#include <treering/treering.h>
+
+#include <string>
+
+namespace treering {
+
+// Called when the first device has no working VMM, once PyTorch's own allocator has taken over.
+// It runs outside every lock, so it may take the GIL.
+inline void (*on_fallback)(const std::string &reason) = nullptr;
+
+// Makes treering PyTorch's allocator. Only before CUDA starts, and it does not start it.
+treering_allocator *select_treering(unsigned flags, double memory_fraction, bool cached);
+// Undoes that, under the same condition.
+void select_pytorch();
+bool treering_is_selected();
+
+}  // namespace treering

@@ -1,0 +1,171 @@
+/* The functions for PyTorch's stock CUDAPluggableAllocator, which is the way in where the shim
+ * cannot be compiled. They have the signatures that its constructor and its setters expect. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <treering/inspect.h>
+
+#include "pytorch.h"
+
+static const double mebibyte = 1 << 20;
+
+static treering_allocator *core;
+static char reason[512] = "this is PyTorch's stock pluggable allocator";
+static atomic_uint_fast64_t used_devices;
+static pthread_mutex_t peer_lock = PTHREAD_MUTEX_INITIALIZER; /* guards additions to the above */
+
+/* Call it after PyTorch has been loaded, and before anything below. */
+TREERING_API bool treering_stock_bind_pytorch(void) {
+    return pytorch_bind();
+}
+
+/* Call it once, before the first allocation. `why` may be NULL; it explains what is unavailable. */
+TREERING_API treering_allocator *treering_stock_start(unsigned flags, const char *why) {
+    if (why != NULL) {
+        snprintf(reason, sizeof reason, "%s", why);
+    }
+    return treering_create(flags, &core) == TREERING_OK ? core : NULL;
+}
+
+static void check(treering_status status) {
+    if (status == TREERING_UNSUPPORTED) {
+        pytorch_throw(PYTORCH_RUNTIME_ERROR, "treering: %s. Use `treering run --allocator native`.",
+                      treering_last_error());
+    }
+    if (status != TREERING_OK) {
+        pytorch_throw(PYTORCH_RUNTIME_ERROR, "%s: %s",
+                      status == TREERING_DRIVER_ERROR ? "CUDA error" : "treering",
+                      treering_last_error());
+    }
+}
+
+static bool is_used(int device) {
+    return (atomic_load(&used_devices) >> device & 1) != 0;
+}
+
+/* No callback says when PyTorch enables peer access, so every pair of used devices that can have
+ * it gets it. */
+static void note_device(int device) {
+    pthread_mutex_lock(&peer_lock);
+    for (int other = 0; other < TREERING_MAX_DEVICES; other++) {
+        if (other != device && is_used(other)) {
+            (void)treering_enable_peer_access(core, device, other);
+            (void)treering_enable_peer_access(core, other, device);
+        }
+    }
+    atomic_fetch_or(&used_devices, (uint64_t)1 << device);
+    pthread_mutex_unlock(&peer_lock);
+}
+
+TREERING_API void *treering_stock_alloc(size_t size_bytes, int device, treering_stream stream) {
+    void *pointer = NULL;
+    const treering_status status = treering_alloc(core, device, size_bytes, stream, &pointer);
+    if (status == TREERING_OUT_OF_MEMORY || size_bytes > SIZE_MAX / 16) {
+        pytorch_throw(PYTORCH_OUT_OF_MEMORY_ERROR,
+                      "CUDA out of memory. Tried to allocate %.2f MiB on GPU %d: %s",
+                      (double)size_bytes / mebibyte, device, treering_last_error());
+    }
+    check(status);
+    if (pointer != NULL && !is_used(device)) {
+        note_device(device);
+    }
+    return pointer;
+}
+
+TREERING_API void treering_stock_free(void *pointer, size_t size_bytes, int device,
+                                      treering_stream stream) {
+    (void)size_bytes, (void)device, (void)stream;
+    (void)treering_free(core, pointer);
+}
+
+static int device_of_stream(CUstream stream) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(cuStreamGetCtx) *get_context = dlsym(driver, "cuStreamGetCtx");
+    __typeof__(cuCtxPushCurrent) *push = dlsym(driver, "cuCtxPushCurrent_v2");
+    __typeof__(cuCtxPopCurrent) *pop = dlsym(driver, "cuCtxPopCurrent_v2");
+    __typeof__(cuCtxGetDevice) *get_device = dlsym(driver, "cuCtxGetDevice");
+    CUcontext context = NULL;
+    CUdevice device = -1;
+    if (get_context(stream, &context) == CUDA_SUCCESS && push(context) == CUDA_SUCCESS) {
+        get_device(&device);
+        pop(&context);
+    }
+    dlclose(driver);
+    return device;
+}
+
+TREERING_API void treering_stock_record_stream(void *pointer, treering_stream stream) {
+    int device = 0;
+    treering_span block;
+    if (treering_find(core, pointer, &device, &block) != TREERING_OK) {
+        return; /* an empty tensor, or memory that is its owner's to protect */
+    }
+    pointer = (void *)block.address;
+    if (stream != NULL) {
+        device = pytorch_device_count() > 1 ? device_of_stream(stream) : device;
+        check(treering_record_stream(core, pointer, device, stream, false));
+        return;
+    }
+    /* Every device's default stream has this handle. */
+    for (device = 0; device < TREERING_MAX_DEVICES; device++) {
+        if (is_used(device)) {
+            check(treering_record_stream(core, pointer, device, NULL, true));
+        }
+    }
+}
+
+TREERING_API void treering_stock_empty_cache(void) {
+    for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
+        if (is_used(device)) {
+            check(treering_trim(core, device));
+        }
+    }
+}
+
+TREERING_API void treering_stock_set_memory_fraction(double fraction, int device) {
+    check(treering_probe(core, device));
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    __typeof__(cuDeviceTotalMem) *get_total = dlsym(driver, "cuDeviceTotalMem_v2");
+    size_t total_bytes = 0;
+    const CUresult result = get_total(&total_bytes, device);
+    dlclose(driver);
+    if (result != CUDA_SUCCESS) {
+        pytorch_throw(PYTORCH_RUNTIME_ERROR, "CUDA error: cuDeviceTotalMem returned %d", result);
+    }
+    check(treering_set_limit(core, device, (size_t)(fraction * (double)total_bytes)));
+}
+
+TREERING_API void *treering_stock_base_allocation(void *pointer, size_t *size_bytes) {
+    int device = 0;
+    treering_span block;
+    check(treering_find(core, pointer, &device, &block));
+    if (size_bytes != NULL) {
+        *size_bytes = block.size_bytes;
+    }
+    return (void *)block.address;
+}
+
+/* Takes no notice of its arguments. Left unset, a graph's memory would be given to others. */
+TREERING_API void treering_stock_begin_pool(void) {
+    pytorch_throw(PYTORCH_RUNTIME_ERROR,
+                  "CUDA graphs and memory pools need treering's compiled shim, but %s", reason);
+}
+
+/* These two back treering.legacy_ipc_pool(), under any allocator. */
+
+TREERING_API void *treering_stock_cuda_malloc(size_t size_bytes, int device,
+                                              treering_stream stream) {
+    (void)device, (void)stream;
+    int (*cuda_malloc)(void **, size_t) = pytorch_symbol("cudaMalloc");
+    void *pointer = NULL;
+    return cuda_malloc(&pointer, size_bytes) == 0 ? pointer : NULL;
+}
+
+TREERING_API void treering_stock_cuda_free(void *pointer, size_t size_bytes, int device,
+                                           treering_stream stream) {
+    (void)size_bytes, (void)device, (void)stream;
+    int (*cuda_free)(void *) = pytorch_symbol("cudaFree");
+    cuda_free(pointer);
+}

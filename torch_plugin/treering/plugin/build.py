@@ -1,0 +1,203 @@
+"""Compiles the shim against the installed PyTorch, once, and loads it.
+
+A library's name holds a hash of all that it was built from, and it appears by an atomic rename, so
+a cached one is used without a lock. Ranks that miss it together wait for one of them to build it.
+"""
+
+import contextlib
+import fcntl
+import functools
+import hashlib
+import importlib.machinery
+import importlib.util
+import os
+import re
+import subprocess
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from treering import core, settings
+from treering.plugin import toolchain
+from treering.plugin.toolchain import ShimUnavailable, compile_flags, link_flags
+from treering.render.terminal import print_notice
+
+__all__ = ["ShimUnavailable", "build", "compile_flags", "link_flags", "load"]
+
+_MODULE = "_treering_shim"
+
+
+def _digest(parts: Iterable[str | Path]) -> str:
+    """Hashes files by content alone, so that a cache can be moved or shared."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.read_bytes() if isinstance(part, Path) else os.fsencode(part))
+        digest.update(b"\0")
+    return digest.hexdigest()[:16]
+
+
+def _key(sources: Iterable[Path]) -> str:
+    versions = (torch.__version__, torch.version.git_version, torch.version.cuda)
+    platform = (sysconfig.get_config_var("SOABI"), os.confstr("CS_GNU_LIBC_VERSION"))
+    shared = sorted([*toolchain.HEADERS.glob("treering/*.h"), *toolchain.SOURCES.glob("*.h")])
+    return _digest([*map(str, versions + platform), Path(toolchain.__file__), *shared, *sources])
+
+
+def _compiler_key(compiler: list[str]) -> str:
+    program = os.stat(compiler[0])
+    return _digest([*compiler, str(program.st_size), str(program.st_mtime)])[:8]
+
+
+def _all_sources() -> list[Path]:
+    return sorted(path for path in toolchain.SOURCES.rglob("*") if path.suffix in (".cpp", ".h"))
+
+
+def _units() -> list[list[Path]]:
+    """Nearly all the time goes into headers, so there are two units: with Python's and without."""
+    with_python, without = [], []
+    for path in _all_sources():
+        if path.parent != toolchain.SOURCES or re.search(b"pybind11|Python.h", path.read_bytes()):
+            with_python.append(path)
+        else:
+            without.append(path)
+    return [with_python, without]
+
+
+def _run_compiler(command: list[str], log: Path, source: str = "") -> None:
+    try:
+        done = subprocess.run(
+            command, input=os.fsencode(source), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        output, failed = done.stdout, done.returncode != 0
+    except OSError as error:
+        output, failed = str(error).encode(), True
+    if failed:
+        log.write_bytes(os.fsencode(" ".join(command)) + b"\n" + output)
+        raise _failure(log)
+
+
+def _failure(log: Path) -> ShimUnavailable:
+    return ShimUnavailable(
+        f"the shim does not compile against PyTorch {torch.__version__} (see {log}). Set CXX to "
+        "g++ 11 or later, or upgrade treering"
+    )
+
+
+def _compile(compiler: list[str], library: Path) -> None:
+    log = library.with_suffix(".log")
+    flags = compile_flags()
+    print_notice(f"compiling for PyTorch {torch.__version__}, once (about 20 s)")
+    with tempfile.TemporaryDirectory(dir=library.parent, prefix="building-") as scratch:
+
+        def compile_unit(files: list[Path]) -> str:
+            target = library.with_name(f"unit-{_key(files)}-{_compiler_key(compiler)}.o")
+            if not target.is_file():
+                names = (path.relative_to(toolchain.SOURCES) for path in files)
+                unit = "".join(f"#include <{name}>\n" for name in names if name.suffix == ".cpp")
+                partial = Path(scratch, target.name)
+                command = [*compiler, *flags, "-c", "-x", "c++", "-", "-o", str(partial)]
+                _run_compiler(command, log, unit)
+                _publish(partial, target)
+            return str(target)
+
+        with ThreadPoolExecutor() as pool:
+            objects = list(pool.map(compile_unit, _units()))
+        linked = Path(scratch, library.name)
+        _run_compiler([*compiler, *objects, *link_flags(), "-o", str(linked)], log)
+        _publish(linked, library)
+
+
+def _publish(finished: Path, target: Path) -> None:
+    # Synced first, or a machine that loses power could keep half a file under the final name.
+    with finished.open("rb") as file:
+        os.fsync(file.fileno())
+    finished.replace(target)
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with path.open("a") as file:
+        # Some cluster file systems have no locks. Each rank then compiles, to the same result.
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _build_in(directory: Path) -> Path:
+    key = _key(_all_sources())
+    try:
+        compiler = toolchain.compiler()
+        library = directory / f"shim-{key}-{_compiler_key(compiler)}.so"
+        if library.is_file():
+            return library
+        directory.mkdir(parents=True, exist_ok=True)
+        waiting_since = time.time()
+        with _locked(library.with_suffix(".lock")):
+            log = library.with_suffix(".log")
+            if not library.is_file():
+                if log.is_file() and log.stat().st_mtime >= waiting_since:
+                    raise _failure(log)  # the rank that held the lock has just tried
+                _compile(compiler, library)
+        return library
+    except (ShimUnavailable, OSError):
+        # Built ahead of time, with a compiler or headers that this machine lacks.
+        for prebuilt in sorted(directory.glob(f"shim-{key}-*.so")):
+            return prebuilt
+        raise
+
+
+def _private_temporary_directory() -> Path:
+    directory = Path(tempfile.gettempdir(), f"treering-{os.getuid()}")
+    directory.mkdir(mode=0o700, exist_ok=True)
+    status = directory.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise PermissionError(f"others can write to {directory}")
+    return directory
+
+
+def build(directory: Path | None = None) -> Path:
+    """Returns the shim in this directory (default: the cache), compiling it if need be."""
+    directory = directory or settings.current().cache_dir
+    try:
+        return _build_in(directory)
+    except OSError as error:
+        raise ShimUnavailable(
+            f"the shim cannot be kept in {directory} ({error.strerror or error}). Set "
+            "TREERING_CACHE_DIR to a directory that can be written"
+        ) from None
+
+
+def _build_anywhere() -> Path:
+    try:
+        return _build_in(settings.current().cache_dir)
+    except OSError:  # a read-only home, or a full one
+        with contextlib.suppress(OSError):
+            return _build_in(_private_temporary_directory())
+    return build()
+
+
+def _import(library: Path) -> ModuleType:
+    loader = importlib.machinery.ExtensionFileLoader(_MODULE, str(library))
+    spec = importlib.machinery.ModuleSpec(_MODULE, loader, origin=str(library))
+    module = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+@functools.cache
+def load() -> ModuleType:
+    """The shim. Loading it changes nothing in PyTorch."""
+    core.library()
+    library = _build_anywhere()
+    try:
+        return _import(library)
+    except ImportError as error:
+        raise ShimUnavailable(
+            f"the shim does not load ({error}). Delete {library} to have it compiled again"
+        ) from None

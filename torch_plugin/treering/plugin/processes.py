@@ -1,0 +1,76 @@
+"""Other processes: spawned children inherit install(), and one without treering that is sent a
+CUDA tensor learns why it cannot have it."""
+
+import functools
+import multiprocessing
+from typing import Any
+
+import torch
+
+import treering
+from treering.errors import TreeringError
+from treering.render.terminal import print_notice
+
+# As in csrc/ipc.cpp.
+_TICKET_PREFIX = b"\x7ftreering1"
+
+
+class _Inheritance:
+    """Travels in a process's configuration, which a child unpickles before its target."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _install_in_child, ()
+
+
+def _install_in_child() -> _Inheritance:
+    try:
+        treering.install()
+    except TreeringError as error:
+        print_notice(f"a child process runs without treering: {error}")
+    return _Inheritance()
+
+
+def pass_on_to_children() -> None:
+    multiprocessing.current_process()._config["treering"] = _Inheritance()  # type: ignore[attr-defined]
+
+
+class _Ticket(bytes):
+    """A handle that prepares the process it arrives in. That may only be passing it on, so the
+    error waits until the tensor is rebuilt."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive_ticket, (bytes(self),)
+
+
+def _receive_ticket(handle: bytes) -> _Ticket:
+    _guard_receiving()
+    return _Ticket(handle)
+
+
+@functools.cache
+def _guard_receiving() -> None:
+    open_handle = torch.UntypedStorage._new_shared_cuda
+
+    def open_if_possible(device: int, handle: bytes, *rest: Any) -> Any:
+        if isinstance(handle, _Ticket) and torch.cuda.get_allocator_backend() != "treering":
+            raise TreeringError(
+                "this CUDA tensor comes from a process that runs on treering, and this one does "
+                "not. Call treering.install() here before CUDA starts, or have the sender "
+                "allocate the tensor in treering.legacy_ipc_pool()."
+            )
+        return open_handle(device, handle, *rest)
+
+    torch.UntypedStorage._new_shared_cuda = staticmethod(open_if_possible)  # type: ignore[assignment]
+
+
+def label_shared_tensors() -> None:
+    """Without this, a receiver on PyTorch's allocator blames a future version of PyTorch."""
+    share = torch.UntypedStorage._share_cuda_
+
+    def share_with_label(storage: torch.UntypedStorage) -> tuple[Any, ...]:
+        device, handle, *rest = share(storage)
+        if handle is not None and handle.startswith(_TICKET_PREFIX):
+            handle = _Ticket(handle)
+        return (device, handle, *rest)
+
+    torch.UntypedStorage._share_cuda_ = share_with_label  # type: ignore[assignment]

@@ -1,0 +1,76 @@
+"""What runs on PyTorch's stock CUDAPluggableAllocator, and so needs no compiler: treering itself
+where the shim is unavailable, and the pool of cudaMalloc memory. The C side is stock/stock.c."""
+
+import ctypes
+import functools
+from ctypes import c_bool, c_char_p, c_uint, c_void_p
+
+import torch
+
+from treering import core
+from treering.errors import TreeringError
+
+_LIBRARY = core.LIBRARY_DIRECTORY / "libtreering_stock.so"
+_SIGNATURES = {"start": (c_void_p, c_uint, c_char_p), "bind_pytorch": (c_bool,)}
+_CALLBACKS = {
+    "set_record_stream_fn": "record_stream",
+    "set_reset_fn": "empty_cache",
+    "set_memory_fraction_fn": "set_memory_fraction",
+    "set_base_alloc_fn": "base_allocation",
+    "set_begin_allocate_to_pool": "begin_pool",
+}
+MISSING = (
+    "memory statistics and snapshots, CUDA graphs, MemPool, cudnn.benchmark, sharing tensors "
+    "between processes, and the allocating lines in reports"
+)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    core.library()
+    library = core.load(_LIBRARY, "treering_stock_", _SIGNATURES)
+    if not library.treering_stock_bind_pytorch():
+        raise TreeringError(
+            f"treering does not know how PyTorch {torch.__version__} raises its errors. Install a "
+            "C++ compiler, or upgrade treering."
+        )
+    return library
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(getattr(_library(), f"treering_stock_{name}"), c_void_p).value or 0
+
+
+def start(flags: core.Flags, reason: str) -> int:
+    """Creates the core that `allocator` serves from, and returns its address."""
+    address: int | None = _library().treering_stock_start(flags, reason.encode(errors="replace"))
+    if address is None:
+        raise TreeringError(core.library().treering_last_error().decode(errors="replace"))
+    return address
+
+
+@functools.cache
+def allocator() -> "torch._C._cuda_CUDAAllocator":
+    """PyTorch counts it as started, so once it is the current one no other can replace it."""
+    wrapper = torch._C._cuda_customAllocator(_address("alloc"), _address("free"))
+    for setter, name in _CALLBACKS.items():
+        getattr(wrapper, setter)(_address(name))
+    return wrapper
+
+
+def vmm_failure(address: int) -> str | None:
+    """Why VMM does not work, asked just before CUDA starts. Of several devices it is not known
+    which the process wants, so the first allocation has to tell."""
+    try:
+        if torch._C._cuda_getDeviceCount() == 1:
+            core.Allocator(address).probe(0)
+    except core.CoreError as error:
+        if error.status == core.Status.UNSUPPORTED:
+            return str(error)
+    return None
+
+
+@functools.cache
+def cuda_malloc_allocator() -> "torch._C._cuda_CUDAAllocator":
+    """Cached because PyTorch 2.8's MemPool does not keep its allocator alive."""
+    return torch._C._cuda_customAllocator(_address("cuda_malloc"), _address("cuda_free"))
