@@ -1,0 +1,50 @@
+add_library(treering_simulator SHARED
+  device/address_space.c
+  device/calls.c
+  device/capacity.c
+  device/capture.c
+  device/contents.c
+  device/environment.c
+  device/host_memory.c
+  device/physical.c
+  device/pool.c
+  device/queue.c
+  device/ranges.c
+  device/state.c
+  device/work.c
+  driver/context.c
+  driver/device.c
+  driver/entry_points.c
+  driver/errors.c
+  driver/event.c
+  driver/graph.c
+  driver/kernel.c
+  driver/memory.c
+  driver/sharing.c
+  driver/stream.c
+  driver/transfer.c
+  driver/vmm.c
+  libraries/math_libraries.c
+  libraries/nvml.c
+  libraries/pytorch.c
+  libraries/pytorch_kernels.c
+  libraries/runtime_device.c
+  libraries/runtime_kernels.c
+  libraries/runtime_memory.c
+  libraries/runtime_properties.c
+  libraries/runtime_streams.c)
+target_include_directories(treering_simulator PUBLIC include PRIVATE .)
+target_link_libraries(treering_simulator PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+# PyTorch's exceptions pass through the functions in libraries/pytorch.c.
+target_compile_options(treering_simulator PRIVATE -fexceptions)
+target_link_options(treering_simulator PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+
+add_library(treering_simulator_nvml SHARED libraries/nvml_name.c)
+target_link_libraries(treering_simulator_nvml PRIVATE treering_simulator)
+
+# The files bear the drivers' own names, with no symbolic links, which a wheel could not hold.
+set_target_properties(treering_simulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+set_target_properties(treering_simulator_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 INSTALL_RPATH $ORIGIN)
+install(TARGETS treering_simulator treering_simulator_nvml
+  LIBRARY DESTINATION lib/simulator COMPONENT python)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # In a folder of its own, off every search path, so that a real GPU's job never loads it.
-LIBRARY = Path(__file__).resolve().parent / "lib" / "simulator" / "libtreering_simulator.so"
+LIBRARY = Path(__file__).resolve().parent / "lib" / "simulator" / "libcuda.so.1"
 DEFAULT_CAPACITY_BYTES = 80 << 30
 
 
@@ -52,6 +52,7 @@ class _Counts(ctypes.Structure):
             "live_events",
             "pending_operations",
             "violations",
+            "value_dependent_kernels",
         )
     ]
 
@@ -74,9 +75,13 @@ def environment(
             f"the simulator is not built ({LIBRARY} is missing): reinstall treering, or run "
             "`make build` in its source tree"
         )
+    # LD_PRELOAD cannot hold a path with a space, so it gives bare names.
     preloaded = base.get("LD_PRELOAD", "").replace(":", " ").split()
+    searched = filter(None, base.get("LD_LIBRARY_PATH", "").split(":"))
     variables = {
-        "LD_PRELOAD": " ".join(dict.fromkeys([*preloaded, str(LIBRARY)])),
+        "LD_PRELOAD": " ".join(dict.fromkeys([*preloaded, LIBRARY.name, "libnvidia-ml.so.1"])),
+        "LD_LIBRARY_PATH": ":".join(dict.fromkeys([str(LIBRARY.parent), *searched])),
+        "TRITON_LIBCUDA_PATH": str(LIBRARY.parent),
         "TREERING_SIM_CAPACITY": str(capacity_bytes),
         "TREERING_SIM_JOB": secrets.token_hex(8),
     }
@@ -123,6 +128,11 @@ def _memory_call_names() -> tuple[bytes, ...]:
 def memory_call_count() -> int:
     """The sum of `counters().calls`, in one call: for noticing a change every generation."""
     return int(library().treering_sim_get_counts().memory_calls)
+
+
+def needed_values() -> bool:
+    """Whether the script ran an operation, such as nonzero, whose size depends on tensor values."""
+    return bool(library().treering_sim_get_counts().value_dependent_kernels)
 
 
 def counters() -> Counters:

@@ -65,6 +65,7 @@ typedef struct {
     uint64_t live_events;
     uint64_t pending_operations;
     uint64_t violations;
+    uint64_t value_dependent_kernels; /* PyTorch kernels whose results would size a tensor. */
 } treering_sim_counts;
 
 TREERING_SIM_API treering_sim_counts treering_sim_get_counts(void);

@@ -1,0 +1,71 @@
+/* One allocation of physical device memory: its bytes, and the queued work that will touch them.
+ * Once exported, its bytes move to a memfd that every importing process maps. */
+#ifndef SIM_PHYSICAL_H
+#define SIM_PHYSICAL_H
+
+#include <sys/types.h>
+
+#include "device/contents.h"
+#include "device/pool.h"
+
+/* The part of one queued operation that falls in one mapping. */
+typedef struct sim_access {
+    struct sim_access *previous, *next; /* Among the pending accesses of `physical`. */
+    struct sim_physical *physical;
+    struct sim_mapping *mapping;
+    const struct sim_operation *operation;
+    uint64_t start, end; /* Offsets in `physical`. */
+    uint64_t sequence;
+    bool writes;
+} sim_access;
+
+typedef struct sim_physical {
+    sim_slot slot;
+    uint64_t identity; /* The physical address of its first byte. */
+    uint64_t size_bytes;
+    int device;
+    int handles, ipc_opens;
+    struct sim_mapping *mappings;
+    bool exportable, rdma_capable, imported;
+
+    sim_contents contents;
+    sim_access *pending;
+    struct sim_discard *discards; /* Waiting for earlier pending accesses. */
+
+    char *shared_bytes; /* Replaces `contents` when set. */
+    int shared_file;
+    ino_t shared_inode;
+    uint64_t last_shared_write;
+} sim_physical;
+
+/* NULL when the device is full. It lives while it has a handle or a mapping. */
+sim_physical *sim_physical_create(int device, uint64_t size_bytes);
+void sim_physical_collect(sim_physical *physical);
+
+/* NULL unless `handle` is one that has not been released. */
+sim_physical *sim_physical_of_handle(CUmemGenericAllocationHandle handle);
+
+/* Returns a descriptor that `physical` keeps, or -1 when the host has none left. */
+int sim_physical_share(sim_physical *physical);
+/* NULL when the descriptor is not exported memory. The caller keeps the descriptor. */
+sim_physical *sim_physical_import(int file);
+/* Whether a link under /proc leads to exported memory, found without opening it. */
+bool sim_physical_is_shared_file(const char *link);
+
+void sim_access_begin(sim_access *access);
+void sim_access_end(sim_access *access);
+/* Moves the accessed bytes to the end of `staged`, or from `staged` at `offset`. */
+void sim_access_read(const sim_access *access, sim_contents *staged, uint64_t offset);
+void sim_access_write(const sim_access *access, const sim_contents *staged, uint64_t offset);
+
+/* Makes [start, end) read as zero, but not before work that is queued now has seen the old bytes,
+ * and without losing anything that later work writes. No correct program can tell. */
+void sim_physical_discard(sim_physical *physical, uint64_t start, uint64_t end);
+
+static inline bool sim_physical_is_blank(const sim_physical *physical) {
+    return physical->contents.count == 0 && !physical->pending && !physical->shared_bytes;
+}
+
+void sim_physical_reset(void);
+
+#endif

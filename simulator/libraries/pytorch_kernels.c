@@ -1,0 +1,94 @@
+#include "libraries/pytorch_kernels.h"
+
+#include "device/address_space.h"
+
+typedef struct {
+    enum {
+        FILLS, /* (int count, FillFunctor<T> {T value}, std::array<char *, 1> output, ...) */
+        COUNTS_NONZERO, /* (input, int *count, ...) */
+        FINDS_UNIQUE,
+    } kind;
+    const char *mangled_type;
+    size_t value_bytes;
+} known_kernel;
+
+static const known_kernel fills[] = {
+    {FILLS, "bE", 1},
+    {FILLS, "aE", 1},
+    {FILLS, "hE", 1},
+    {FILLS, "sE", 2},
+    {FILLS, "tE", 2},
+    {FILLS, "N3c104HalfE", 2},
+    {FILLS, "N3c108BFloat16E", 2},
+    {FILLS, "iE", 4},
+    {FILLS, "jE", 4},
+    {FILLS, "fE", 4},
+    {FILLS, "lE", 8},
+    {FILLS, "mE", 8},
+    {FILLS, "dE", 8},
+    {FILLS, "N3c107complexIfE", 8},
+};
+static const known_kernel counts_nonzero = {.kind = COUNTS_NONZERO};
+static const known_kernel finds_unique = {.kind = FINDS_UNIQUE};
+
+static sim_ranges known_stubs;
+
+/* What follows `prefix` in `text`, or NULL if `text` does not start with it. */
+static const char *after(const char *text, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+static const known_kernel *recognise_fill(const char *name) {
+    bool contiguous = after(name, "_ZN2at6native29vectorized_elementwise_kernel") ||
+                      after(name, "_ZN2at6native27unrolled_elementwise_kernel");
+    const char *functor = contiguous ? strstr(name, "11FillFunctorI") : NULL;
+    if (!functor || strstr(name, "StoreWithCast")) {
+        return NULL;
+    }
+    for (size_t index = 0; index < SIM_COUNT(fills); index++) {
+        if (after(functor + strlen("11FillFunctorI"), fills[index].mangled_type)) {
+            return &fills[index];
+        }
+    }
+    return NULL;
+}
+
+static const known_kernel *recognise(const char *name) {
+    if (strstr(name, "DeviceReduceSingleTileKernel")) {
+        return &counts_nonzero;
+    }
+    return strstr(name, "UniqueCub_cu") ? &finds_unique : recognise_fill(name);
+}
+
+void sim_pytorch_register_kernel(const void *stub, const char *name) {
+    const known_kernel *kernel = recognise(name);
+    if (!kernel) {
+        return;
+    }
+    SIM_LOCKED();
+    uint64_t key = (uintptr_t)stub;
+    if (!sim_ranges_overlap(&known_stubs, key, key + 1)) {
+        sim_ranges_insert(&known_stubs, key, key + 1, (void *)kernel);
+    }
+}
+
+sim_work sim_pytorch_kernel_work(const void *stub, void **arguments) {
+    sim_work work = {.kind = SIM_NOTHING};
+    const sim_range *found = sim_ranges_overlap(&known_stubs, (uintptr_t)stub, (uintptr_t)stub + 1);
+    if (!found) {
+        return work;
+    }
+    const known_kernel *kernel = found->value;
+    if (kernel->kind == FILLS) {
+        uint64_t value = 0;
+        memcpy(&value, arguments[1], kernel->value_bytes);
+        work = sim_fill(*(const uint64_t *)arguments[2], value, kernel->value_bytes,
+                        (size_t)*(const int *)arguments[0]);
+    } else if (kernel->kind == COUNTS_NONZERO) {
+        work = sim_fill(*(const uint64_t *)arguments[1], 0, sizeof(int), 1);
+    }
+    sim.counts.value_dependent_kernels += kernel->kind != FILLS;
+    work.on_device = true;
+    return work;
+}
