@@ -16,3 +16,9 @@ target_link_libraries(treering-replayer PRIVATE treering_trace_player)
 set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS treering-replayer DESTINATION lib COMPONENT python)
 endif()
+
+if(TREERING_BUILD_TESTS)
+  treering_add_test(test_trace_writer
+    SOURCES ${PROJECT_SOURCE_DIR}/tests/c/trace/test_trace_writer.c slots.c
+    LIBRARIES treering_trace Threads::Threads)
+endif()

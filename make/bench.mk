@@ -1,0 +1,8 @@
+# `make bench ROWS="utilisation c10"` runs only those rows. docs/performance.md lists them.
+.PHONY: bench bench-docs
+
+bench: build setup ## measure memory, driver calls and speed beside the peers; writes build/bench.json
+	$(PYTHON) stress/bench/run_bench.py --build $(BUILD) $(BENCH_OPTIONS) $(ROWS)
+
+bench-docs: ## copy the tables of build/bench.json into docs/performance.md
+	$(PYTHON) stress/bench/run_bench.py --update-docs

@@ -1,0 +1,140 @@
+"""Runs the jobs of stress/workloads/ under `treering run --simulate`, each at most once."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from treering import schema, simulation
+
+WORKLOADS = Path(__file__).resolve().parent.parent / "workloads"
+NINE = (
+    "gpt2_fixed",
+    "gpt2_varlen",
+    "llama_recompute_fixed",
+    "llama_recompute_varlen",
+    "bert_varlen",
+    "resnet_multiscale",
+    "llama_decode",
+    "moe",
+    "two_streams",
+)
+HELD_OUT = ("diffusion", "speech", "prefetch", "graph_network", "serving")
+TINY = ("tiny_mixed", "tiny_small_tensors", "tiny_one_tensor")
+ALLOCATORS = ("treering", "native", "expandable")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    allocator: str = "treering"
+    capacity_bytes: int = simulation.DEFAULT_CAPACITY_BYTES
+    length: int = 1
+
+    @property
+    def script(self) -> Path:
+        return WORKLOADS / ("workloads.py" if self.name in NINE else "held_out.py")
+
+    @property
+    def trace_name(self) -> str:
+        return f"{self.name}.trace" if self.length == 1 else f"{self.name}_x{self.length}.trace"
+
+
+@dataclass(frozen=True)
+class Finished:
+    ran_out_of_memory: bool
+    peak_host_bytes: int
+    report: schema.Report
+
+    @property
+    def requested_bytes(self) -> int:
+        return self.report["memory"]["peak_requested_bytes"]
+
+    @property
+    def reserved_bytes(self) -> int:
+        return self.report["memory"]["peak_reserved_bytes"]
+
+    @property
+    def utilisation(self) -> float:
+        return self.requested_bytes / self.reserved_bytes
+
+    @property
+    def driver(self) -> schema.Driver:
+        assert self.report["driver"] is not None, "the simulator counts for every allocator"
+        return self.report["driver"]
+
+    @property
+    def driver_ms(self) -> float:
+        return self.driver["modelled_ms"] or 0.0
+
+
+def default_environment() -> dict[str, str]:
+    """Without the caller's settings, which would change what is measured."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name == "TREERING_CACHE_DIR" or not name.startswith(("TREERING_", "PYTORCH_"))
+    } | {"OMP_NUM_THREADS": "1"}
+
+
+class JobRuns:
+    """A run on treering with the default device also leaves its trace, in `scratch`."""
+
+    def __init__(self, build: Path, scratch: Path, old_traces: Path | None, parallel: int) -> None:
+        self.build = build
+        self.scratch = scratch
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._old_traces = old_traces
+        self._parallel = parallel
+        self._finished: dict[Job, Finished] = {}
+
+    def run(self, jobs: Iterable[Job]) -> dict[Job, Finished]:
+        wanted = list(jobs)
+        new = [job for job in wanted if job not in self._finished]
+        with ThreadPoolExecutor(self._parallel) as pool:
+            for number, (job, done) in enumerate(zip(new, pool.map(self._run, new), strict=True)):
+                print(f"  [{number + 1}/{len(new)}] {job.name} on {job.allocator}", file=sys.stderr)
+                self._finished[job] = done
+        return {job: self._finished[job] for job in wanted}
+
+    def traces(self, names: Iterable[str], length: int = 1) -> dict[str, Path]:
+        paths, unrecorded = {}, []
+        for job in (Job(name, length=length) for name in names):
+            paths[job.name] = (self._old_traces or self.scratch) / job.trace_name
+            if not (self._old_traces and paths[job.name].exists()):
+                paths[job.name] = self.scratch / job.trace_name
+                unrecorded.append(job)
+        self.run(unrecorded)
+        return paths
+
+    def _run(self, job: Job) -> Finished:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as name:
+            report, trace, log = (Path(name, file) for file in ("report.json", "trace", "log"))
+            records = job == Job(job.name, length=job.length)
+            command = [sys.executable, "-m", "treering", "run", f"--simulate={job.capacity_bytes}"]
+            command += [f"--allocator={job.allocator}", f"--report={report}"]
+            command += [f"--trace={trace}"] * records
+            command += [str(job.script), job.name, f"--length={job.length}"]
+            with log.open("wb") as output:
+                process = subprocess.Popen(
+                    command, stdout=output, stderr=output, env=default_environment()
+                )
+                _, status, usage = os.wait4(process.pid, 0)
+                process.returncode = os.waitstatus_to_exitcode(status)
+            text = log.read_text(errors="replace")
+            # The only failure that is a result is running out on a device that was made small.
+            if process.returncode and not (
+                job.capacity_bytes < simulation.DEFAULT_CAPACITY_BYTES
+                and "OutOfMemoryError" in text
+            ):
+                raise RuntimeError(f"{job} failed:\n{text[-4000:]}")
+            if records:
+                trace.replace(self.scratch / job.trace_name)
+            return Finished(
+                bool(process.returncode), usage.ru_maxrss << 10, json.loads(report.read_text())
+            )

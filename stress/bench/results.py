@@ -1,0 +1,62 @@
+"""What a benchmark returns, and how that is printed, saved and copied into the docs."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Table = list[list[str]]
+"""The first row is the header."""
+
+
+@dataclass
+class Result:
+    measure: str
+    target: str
+    """Empty for a figure that has none."""
+    summary: str
+    met: bool | None
+    table: Table
+    figures: dict[str, Any] = field(default_factory=dict)
+    """The numbers behind the table, unrounded."""
+
+
+def markdown(table: Table) -> str:
+    """Aligned, so that it also reads well on a terminal."""
+    widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]
+    rows = [table[0], ["-" * width for width in widths], *table[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def targets_table(results: dict[str, Result]) -> Table:
+    return [["Measure", "Target", "Result", ""]] + [
+        [result.measure, result.target, result.summary, "met" if result.met else "MISSED"]
+        for result in results.values()
+        if result.met is not None
+    ]
+
+
+def load(path: Path) -> dict[str, Result]:
+    saved = json.loads(path.read_text())["results"] if path.exists() else {}
+    return {name: Result(**result) for name, result in saved.items()}
+
+
+def save(path: Path, results: dict[str, Result], machine: dict[str, Any]) -> None:
+    fields = {name: dataclasses.asdict(result) for name, result in results.items()}
+    path.write_text(
+        json.dumps({"simulated": True, "machine": machine, "results": fields}, indent=1)
+    )
+
+
+def update_page(page: Path, results: dict[str, Result]) -> None:
+    """Replaces the table that follows each `<!-- bench NAME -->` line."""
+    tables = {name: result.table for name, result in results.items()}
+    tables["targets"] = targets_table(results)
+
+    def replace(match: re.Match[str]) -> str:
+        name = match[1]
+        return f"<!-- bench {name} -->\n{markdown(tables[name])}\n" if name in tables else match[0]
+
+    page.write_text(re.sub(r"<!-- bench (\w+) -->\n(?:\|.*\n)*", replace, page.read_text()))

@@ -1,0 +1,93 @@
+"""`make bench`: measures treering beside its peers. docs/performance.md gives the method."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import memory_rows
+import results
+import speed_rows
+from job_runs import JobRuns
+
+ROOT = Path(__file__).resolve().parents[2]
+ROWS: dict[str, Callable[[JobRuns], results.Result]] = {
+    row.__name__: row
+    for row in (
+        memory_rows.utilisation,
+        memory_rows.tight,
+        memory_rows.fixed_shapes,
+        memory_rows.driver_time,
+        memory_rows.long_runs,
+        memory_rows.tiny,
+        speed_rows.c10,
+        speed_rows.c_api,
+        speed_rows.scaling,
+        speed_rows.threads,
+        memory_rows.held_out,
+        memory_rows.switches,
+    )
+}
+
+
+def _machine() -> dict[str, object]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "processor": model[1] if model else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        **{name: importlib.metadata.version(name) for name in ("torch", "transformers")},
+    }
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--build", type=Path, default=ROOT / "build/cmake", help="the CMake tree")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=ROOT / "build/bench.json",
+        help="rows that are not run keep their results in it",
+    )
+    parser.add_argument("--traces", type=Path, help="use the jobs' traces here, if they exist")
+    parser.add_argument("--parallel", type=int, default=2, help="untimed jobs to run at once")
+    parser.add_argument(
+        "--update-docs", action="store_true", help="only copy the saved results into the docs"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(ROWS):
+        parser.error(f"there is no row {min(unknown)}: choose from {', '.join(ROWS)}")
+    if arguments.update_docs and not arguments.output.exists():
+        parser.error(f"{arguments.output} does not exist: run `make bench` first")
+    return arguments
+
+
+def main() -> None:
+    arguments = _arguments()
+    saved = results.load(arguments.output)
+    if arguments.update_docs:
+        results.update_page(ROOT / "docs/performance.md", saved)
+        return
+    scratch = arguments.output.with_suffix("")
+    runs = JobRuns(arguments.build, scratch, arguments.traces, arguments.parallel)
+    names = arguments.rows or list(ROWS)
+    for number, name in enumerate(names, 1):
+        print(f"==> {name} ({number} of {len(names)})", file=sys.stderr)
+        saved[name] = result = ROWS[name](runs)
+        print(
+            f"\n{result.measure}: {result.summary}\n{results.markdown(result.table)}\n", flush=True
+        )
+        results.save(
+            arguments.output, {row: saved[row] for row in ROWS if row in saved}, _machine()
+        )
+    print("On the simulator. Driver times are modelled, and host times are measured.")
+    print(results.markdown(results.targets_table({name: saved[name] for name in names})))
+    print(f"Saved in {arguments.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""The benchmarks of host time. Each is a ratio to a peer, and runs one process at a time."""
+
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import request_list
+from job_runs import ALLOCATORS, NINE, JobRuns, default_environment
+from results import Result
+
+from treering import simulation
+
+HERE = Path(__file__).resolve().parent
+C_ALLOCATORS = ("treering", "jemalloc", "jemalloc_tcache")
+Timings = dict[str, dict[str, dict[str, float]]]
+"""By allocator, then by job."""
+
+
+def _json_of(*command: object, simulate: bool = True) -> Any:
+    environment = default_environment()
+    if simulate:
+        # Roomy enough that no allocator has to empty its cache.
+        environment |= simulation.environment(256 << 30, base=environment)
+    done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _program(runs: JobRuns, name: str) -> Path:
+    path = runs.build / "stress" / "bench" / name
+    if not path.exists():
+        raise RuntimeError(f"{path} is not built: install jemalloc 5.3, then run `make build`")
+    return path
+
+
+def _request_lists(runs: JobRuns, names: Sequence[str]) -> list[Path]:
+    paths = []
+    for name, trace in runs.traces(names).items():
+        paths.append(runs.scratch / f"{name}.requests")
+        request_list.write(trace, paths[-1])
+    return paths
+
+
+def _through_c10(runs: JobRuns, names: Sequence[str], thread_count: int) -> Timings:
+    lists = _request_lists(runs, names)
+    script = (sys.executable, HERE / "c10_speed.py")
+    return {
+        each: dict(zip(names, _json_of(*script, each, thread_count, *lists), strict=True))
+        for each in ALLOCATORS
+    }
+
+
+def _compare(timings: Timings, peers: Sequence[str]) -> tuple[list[list[str]], float, float]:
+    """Returns the table, then the least and the mean of treering's lead over the fastest peer."""
+    table = [["Nanoseconds", *timings, "Times faster", "treering's driver calls"]]
+    leads = []
+    for name, ours in timings["treering"].items():
+        leads.append(min(timings[peer][name]["pair_ns"] for peer in peers) / ours["pair_ns"])
+        times = [f"{by_job[name]['pair_ns']:.0f}" for by_job in timings.values()]
+        table.append([name, *times, f"{leads[-1]:.1f}", f"{ours['driver_calls']:,}"])
+    return table, min(leads), statistics.geometric_mean(leads)
+
+
+def c10(runs: JobRuns) -> Result:
+    timings = _through_c10(runs, NINE, 1)
+    table, least, mean = _compare(timings, ("native", "expandable"))
+    return Result(
+        "Allocation and free through c10::Allocator",
+        "4 times faster than both PyTorch allocators",
+        f"{mean:.1f} times (geometric mean), at least {least:.1f}",
+        least >= 4,
+        table,
+        dict(timings),
+    )
+
+
+def c_api(runs: JobRuns) -> Result:
+    program = _program(runs, "bench_api_speed")
+    timings: Timings = {each: {} for each in C_ALLOCATORS}
+    for name, path in zip(NINE, _request_lists(runs, NINE), strict=True):
+        for each in C_ALLOCATORS:
+            timings[each][name] = _json_of(program, each, path)
+    table, least, mean = _compare(timings, C_ALLOCATORS[1:])
+    return Result(
+        "The same through the C API",
+        "faster than a jemalloc arena with extent hooks",
+        f"{mean:.1f} times (geometric mean), at least {least:.1f}",
+        least > 1,
+        table,
+        dict(timings),
+    )
+
+
+def scaling(runs: JobRuns) -> Result:
+    program = _program(runs, "bench_heap_scaling")
+    cases = ((1000, 1000), (1_000_000, 1000), (1_000_000, 1_000_000))
+    timings = {
+        each: [_json_of(program, each, *case) for case in cases] for each in C_ALLOCATORS[:2]
+    }
+    table = [["Live blocks", "Being replaced", "treering, ns", "p99.9", "jemalloc, ns", "p99.9"]]
+    for case, *by_allocator in zip(cases, *timings.values(), strict=True):
+        times = [timing[key] for timing in by_allocator for key in ("pair_ns", "p999_ns")]
+        table.append([f"{number:,.0f}" for number in (*case, *times)])
+    few, many, all_churned = timings["treering"]
+    ratio, churned_ratio = (each["pair_ns"] / few["pair_ns"] for each in (many, all_churned))
+    return Result(
+        "1,000,000 live blocks against 1,000",
+        "no search that grows (within 1.5 times)",
+        f"{ratio:.2f} times, p99.9 {many['p999_ns']:,} ns; {churned_ratio:.1f} times and "
+        f"{all_churned['p999_ns']:,} ns if all are being replaced",
+        ratio <= 1.5,
+        table,
+        {"cases": cases, **timings},
+    )
+
+
+def threads(runs: JobRuns) -> Result:
+    timings = _through_c10(runs, ("gpt2_fixed", "resnet_multiscale", "llama_decode"), 2)
+    table, least, mean = _compare(timings, ("native",))
+    return Result(
+        "Two threads on their own streams",
+        "no slower than the native allocator",
+        f"{mean:.1f} times faster (geometric mean), at least {least:.1f}",
+        least >= 1,
+        table,
+        dict(timings),
+    )

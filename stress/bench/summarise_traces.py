@@ -1,0 +1,103 @@
+"""Replays recordings and prints a line of figures for each: the quick loop for tuning the heap.
+
+Usage: summarise_traces.py [--tight] [--no-stitching] [--no-shared-pages] TRACE...
+"""
+
+import argparse
+import statistics
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import costs
+import results
+
+from treering import core
+from treering.replay import engine, readers
+
+TIGHT = 1.02
+
+
+@dataclass(frozen=True)
+class LastHalf:
+    """The last half of a run. Each pair is the most in the first half, then in the last."""
+
+    driver_ms_per_step: float
+    share_of_steps_with_calls: float
+    address_space_bytes: tuple[int, int]
+    views: tuple[int, int]
+    host_bytes: tuple[int, int]
+
+
+def last_half(timeline: list[engine.Generation]) -> LastHalf:
+    middle = (len(timeline) - 1) // 2
+    steps = list(pairwise(timeline[middle:])) or [(timeline[0], timeline[0])]
+
+    def most(field: str) -> tuple[int, int]:
+        values = [getattr(generation, field) for generation in timeline]
+        return max(values[: middle + 1]), max(values[middle:])
+
+    return LastHalf(
+        statistics.mean((after.modelled_ns - before.modelled_ns) / 1e6 for before, after in steps),
+        statistics.mean(after.driver_calls > before.driver_calls for before, after in steps),
+        most("address_space_bytes"),
+        most("views"),
+        most("host_bytes"),
+    )
+
+
+def growth(halves: tuple[int, int], unit: int = 1, places: int = 0) -> str:
+    return " to ".join(f"{value / unit:,.{places}f}" for value in halves)
+
+
+def utilisation(outcome: engine.Outcome) -> float:
+    return outcome.total("peak_requested_bytes") / outcome.total("peak_reserved_bytes")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", nargs="+", type=Path)
+    parser.add_argument("--tight", action="store_true", help=f"on a device of {TIGHT} x the peak")
+    parser.add_argument("--no-stitching", action="store_true")
+    parser.add_argument("--no-shared-pages", action="store_true")
+    arguments = parser.parse_args()
+    flags = core.Flags(
+        core.Flags.NO_STITCHING * arguments.no_stitching
+        | core.Flags.NO_SHARED_PAGES * arguments.no_shared_pages
+    )
+    header = "trace|used|driver ms|2nd model|last call|waits|syncs|failed|mappings"
+    table = [f"{header}|last half: ms/step|steps|address GiB|views|host MiB".split("|")]
+    outcomes = []
+    for path in arguments.traces:
+        history = readers.read_path(path)
+        outcome = engine.play(history, flags=flags, timeline=True)
+        if arguments.tight:
+            capacity_bytes = int(TIGHT * outcome.total("peak_requested_bytes"))
+            outcome = engine.play(history, capacity_bytes, flags, timeline=True)
+        outcomes.append(outcome)
+        late = last_half(outcome.timeline)
+        table.append(
+            [
+                path.name.partition(".")[0],
+                f"{utilisation(outcome):.4f}",
+                f"{outcome.modelled_ns / 1e6:.1f}",
+                f"{costs.second_model_ms(outcome.calls, outcome.modelled_ns / 1e6):.1f}",
+                f"{outcome.last_call_generation}/{outcome.generations}",
+                *(str(outcome.total(name)) for name in ("waits", "device_synchronizations")),
+                str(outcome.total("failures")),
+                str(max(generation.mappings for generation in outcome.timeline)),
+                f"{late.driver_ms_per_step:.3f}",
+                f"{late.share_of_steps_with_calls:.1%}",
+                growth(late.address_space_bytes, 1 << 30),
+                growth(late.views),
+                growth(late.host_bytes, 1 << 20, 1),
+            ]
+        )
+    print(results.markdown(table))
+    used = [utilisation(outcome) for outcome in outcomes]
+    driver_ms = sum(outcome.modelled_ns for outcome in outcomes) / 1e6
+    print(f"worst {min(used):.4f}, mean {statistics.mean(used):.4f}, driver {driver_ms:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()
