@@ -29,6 +29,7 @@ add_library(treering_simulator SHARED
   libraries/pytorch.c
   libraries/pytorch_kernels.c
   libraries/runtime_device.c
+  libraries/runtime_entry_points.c
   libraries/runtime_kernels.c
   libraries/runtime_memory.c
   libraries/runtime_properties.c

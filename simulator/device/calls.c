@@ -49,6 +49,9 @@ static bool is_injected(const sim_call *call) {
 }
 
 static CUresult check_context(const sim_thread_state *thread) {
+    if (thread->context_is_optional) {
+        return sim.sticky_error;
+    }
     SIM_REQUIRE(thread->current, CUDA_ERROR_INVALID_CONTEXT, "the thread has no current context");
     SIM_REQUIRE(thread->current->references > 0, CUDA_ERROR_CONTEXT_IS_DESTROYED,
                 "the current context has been released");

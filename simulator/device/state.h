@@ -47,7 +47,8 @@ typedef struct {
     unsigned resets; /* The value of sim.resets that the other fields belong to. */
     CUstreamCaptureMode capture_mode;
     struct sim_queue *default_queues[TREERING_SIM_MAX_DEVICES];
-    bool in_host_function; /* Which runs with the lock held. */
+    bool in_host_function;    /* Which runs with the lock held. */
+    bool context_is_optional; /* See libraries/runtime_entry_points.c. */
     int last_runtime_error;
 } sim_thread_state;
 

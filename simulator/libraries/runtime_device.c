@@ -84,19 +84,6 @@ SIM_EXPORT CUresult cudaDriverGetVersion(int *version) {
     return cuDriverGetVersion(version);
 }
 
-SIM_EXPORT CUresult cudaGetDriverEntryPointByVersion(const char *name, void **function,
-                                                     unsigned int version, unsigned long long flags,
-                                                     CUdriverProcAddressQueryResult *status) {
-    return sim_runtime_result(cuGetProcAddress(name, function, (int)version, flags, status));
-}
-
-/* Only CUDA 12 has this one. */
-SIM_EXPORT CUresult cudaGetDriverEntryPoint(const char *name, void **function,
-                                            unsigned long long flags,
-                                            CUdriverProcAddressQueryResult *status) {
-    return cudaGetDriverEntryPointByVersion(name, function, 12080, flags, status);
-}
-
 SIM_EXPORT int cudaPeekAtLastError(void) {
     return sim_thread()->last_runtime_error;
 }
