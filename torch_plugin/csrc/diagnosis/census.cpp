@@ -1,0 +1,131 @@
+#include "census.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+
+#include "../sites.h"
+
+namespace treering {
+namespace {
+
+std::atomic<treering_ledger *> followed_ledger{nullptr};
+std::atomic<OutOfMemoryNote *> out_of_memory_note{nullptr};
+
+// Other threads can add entries between asking for their number and getting them.
+template <typename Entry, typename Fill>
+void read_all(Fill fill, treering_ledger *ledger, int device, std::vector<Entry> &entries) {
+    size_t count = entries.size();
+    do {
+        entries.resize(count + count / 8 + 64);
+        count = fill(ledger, device, entries.data(), entries.size());
+    } while (count > entries.size());
+    entries.resize(count);
+}
+
+Origin origin_of(int device, const treering_block &block) {
+    return static_cast<Origin>(device) * TREERING_MAX_SITES + block.site;
+}
+
+}  // namespace
+
+size_t Census::take() {
+    size_t count = 0;
+    uint64_t devices = treering_ledger_devices(ledger_);
+    for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
+        if ((devices >> device & 1) != 0) {
+            read_all(treering_ledger_blocks, ledger_, device, blocks_[device]);
+            count += blocks_[device].size();
+        }
+    }
+    return count;
+}
+
+std::vector<Census::Change> Census::changes(uint32_t young) {
+    for (const auto &[device, blocks] : blocks_) {
+        for (const treering_block &block : blocks) {
+            Totals &totals = tallies_[origin_of(device, block)].counted;
+            totals.bytes += block.size_bytes;
+            if (block.generation < young) {
+                totals.settled_count++;
+                totals.settled_bytes += block.size_bytes;
+            }
+        }
+    }
+    std::vector<Change> changed;
+    for (auto &[origin, tally] : tallies_) {
+        const Totals &now = tally.counted;
+        if (now.settled_count != tally.reported.settled_count ||
+            now.settled_bytes != tally.reported.settled_bytes ||
+            now.bytes != tally.reported.bytes) {
+            changed.emplace_back(origin, now.settled_count, now.settled_bytes, now.bytes);
+        }
+        tally = {now, {}};
+    }
+    return changed;
+}
+
+std::vector<std::pair<uint64_t, uint64_t>> Census::bands(uint32_t base, uint32_t width) const {
+    std::vector<std::pair<uint64_t, uint64_t>> totals(1);
+    for (const auto &[device, blocks] : blocks_) {
+        for (const treering_block &block : blocks) {
+            size_t band = block.generation <= base ? 0 : (block.generation - base - 1) / width + 1;
+            totals.resize(std::max(totals.size(), band + 1));
+            totals[band].first += block.size_bytes;
+            totals[band].second++;
+        }
+    }
+    return totals;
+}
+
+std::vector<Census::Sample> Census::sample(Origin origin, uint32_t first, uint32_t last,
+                                           size_t limit) const {
+    std::vector<Sample> all;
+    for (const auto &[device, blocks] : blocks_) {
+        for (const treering_block &block : blocks) {
+            if (origin_of(device, block) == origin && block.generation >= first &&
+                block.generation <= last) {
+                all.emplace_back(block.address, block.size_bytes, origin);
+            }
+        }
+    }
+    if (all.size() <= limit) {
+        return all;
+    }
+    // By a hash of the address: a fixed stride would fall in step with the loop's own pattern.
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    auto end = all.begin() + static_cast<std::ptrdiff_t>(limit);
+    std::nth_element(all.begin(), end, all.end(), [](const Sample &left, const Sample &right) {
+        return std::get<0>(left) * kGoldenRatio < std::get<0>(right) * kGoldenRatio;
+    });
+    return {all.begin(), end};
+}
+
+void follow_ledger(treering_ledger *ledger) {
+    followed_ledger = ledger;
+}
+
+void note_out_of_memory(int device, size_t request_bytes) noexcept {
+    treering_ledger *ledger = followed_ledger;
+    if (ledger == nullptr) {
+        return;
+    }
+    try {
+        std::vector<treering_site_usage> usage;
+        read_all(treering_ledger_sites, ledger, device, usage);
+        std::vector<uint64_t> site_bytes(usage.size());
+        std::transform(usage.begin(), usage.end(), site_bytes.begin(),
+                       [](const treering_site_usage &site) { return site.live_bytes; });
+        delete out_of_memory_note.exchange(
+            new OutOfMemoryNote(device, request_bytes, std::move(site_bytes)));
+    } catch (const std::exception &) {
+        return;  // The host is out of memory too. The exception goes unexplained.
+    }
+}
+
+std::optional<OutOfMemoryNote> take_out_of_memory_note() {
+    std::unique_ptr<OutOfMemoryNote> note(out_of_memory_note.exchange(nullptr));
+    return note == nullptr ? std::nullopt : std::optional(std::move(*note));
+}
+
+}  // namespace treering

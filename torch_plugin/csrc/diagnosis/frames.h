@@ -1,0 +1,116 @@
+// Reads the calling thread's Python stack without the GIL.
+//
+// PyTorch releases the GIL before it allocates, and taking it back under an allocator's lock can
+// deadlock. But only a thread itself changes its own frames, and they keep their code alive, so
+// they can be read in place as long as no reference count is touched. That needs CPython's internal
+// layout, and this header holds every difference between its versions.
+#pragma once
+
+#include <Python.h>
+#include <frameobject.h>
+
+#include <initializer_list>
+
+#if PY_VERSION_HEX >= 0x030B0000
+#define Py_BUILD_CORE 1
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_interpframe.h>
+#else
+#include <internal/pycore_frame.h>
+#endif
+#undef Py_BUILD_CORE
+#endif
+
+namespace treering {
+
+// A position in running code. Valid while its frame runs.
+struct CodePoint {
+    PyCodeObject *code = nullptr;
+    int instruction = 0;
+
+    int line() const {
+        constexpr int kInstructionBytes = 2;
+        return PyCode_Addr2Line(code, instruction * kInstructionBytes);
+    }
+};
+
+// Calls visit(CodePoint) for each frame from the innermost outwards, until it returns false.
+template <typename Visitor>
+void walk_stack(Visitor visit) {
+    PyThreadState *thread = PyGILState_GetThisThreadState();
+    if (thread == nullptr) {
+        return;
+    }
+#if PY_VERSION_HEX < 0x030B0000
+    for (PyFrameObject *frame = thread->frame; frame != nullptr; frame = frame->f_back) {
+        if (!visit(CodePoint{frame->f_code, frame->f_lasti})) {
+            return;
+        }
+    }
+#else
+#if PY_VERSION_HEX < 0x030D0000
+    _PyInterpreterFrame *frame = thread->cframe->current_frame;
+#else
+    _PyInterpreterFrame *frame = thread->current_frame;
+#endif
+    for (; frame != nullptr; frame = frame->previous) {
+        if (_PyFrame_IsIncomplete(frame)) {
+            continue;
+        }
+#if PY_VERSION_HEX < 0x030D0000
+        PyCodeObject *code = frame->f_code;
+#else
+        PyCodeObject *code = _PyFrame_GetCode(frame);
+#endif
+        if (!visit(CodePoint{code, _PyInterpreterFrame_LASTI(frame)})) {
+            return;
+        }
+    }
+#endif
+}
+
+// A new dictionary of a function's variables, or null with an exception set. Needs the GIL.
+// Before 3.13, frame.f_locals leaves a copy on the frame, which would keep tensors alive.
+inline PyObject *copy_locals(PyFrameObject *frame) {
+    PyObject *locals = PyDict_New();
+    if (locals == nullptr) {
+        return nullptr;
+    }
+    bool failed = false;
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *view = PyFrame_GetLocals(frame);
+    failed = view == nullptr || PyDict_Update(locals, view) != 0;
+    Py_XDECREF(view);
+#else
+    auto copy = [&](PyObject *names, PyObject **values, Py_ssize_t count) {
+        for (Py_ssize_t index = 0; index < count && !failed; index++) {
+            PyObject *value = values[index];
+            if (value != nullptr && PyCell_Check(value)) {
+                value = PyCell_GET(value);
+            }
+            if (value != nullptr) {
+                failed = PyDict_SetItem(locals, PyTuple_GET_ITEM(names, index), value) != 0;
+            }
+        }
+    };
+#if PY_VERSION_HEX >= 0x030B0000
+    _PyInterpreterFrame *data = frame->f_frame;
+    // A frame that has been cleared has an empty stack, and stale pointers in its variables.
+    Py_ssize_t count = data->stacktop == 0 ? 0 : data->f_code->co_nlocalsplus;
+    copy(data->f_code->co_localsplusnames, data->localsplus, count);
+#else
+    PyObject **values = frame->f_localsplus;
+    PyCodeObject *code = frame->f_code;
+    for (PyObject *names : {code->co_varnames, code->co_cellvars, code->co_freevars}) {
+        copy(names, values, PyTuple_GET_SIZE(names));
+        values += PyTuple_GET_SIZE(names);
+    }
+#endif
+#endif
+    if (failed) {
+        Py_CLEAR(locals);
+    }
+    return locals;
+}
+
+}  // namespace treering

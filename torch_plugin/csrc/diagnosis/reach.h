@@ -1,0 +1,36 @@
+// Finds the shortest path from a variable to each tensor, as the garbage collector sees objects.
+//
+// It follows tp_traverse, so no Python code runs, and the GIL is held throughout: no object can
+// change or go away under it, and it takes no references.
+#pragma once
+
+#include <Python.h>
+
+#include <cstddef>
+#include <vector>
+
+namespace treering {
+
+struct ReachQuery {
+    // Each tier is exhausted before the next begins.
+    std::vector<std::vector<PyObject *>> tiers;
+    std::vector<PyObject *> barriers;  // not entered, unless as roots
+    std::vector<PyTypeObject *> wanted;
+    // Optional: every tracked object, each with one extra reference. Those that no tier reaches
+    // form two more tiers: the ones that something untracked refers to, then garbage.
+    std::vector<PyObject *> everything;
+};
+
+struct Reached {
+    PyObject *object;
+    // The index of the entry that refers to it. For a root, -1 minus its tier.
+    std::ptrdiff_t parent;
+};
+
+// The wanted objects and those on the way to them. Parents come before their children.
+std::vector<Reached> reach(const ReachQuery &query);
+
+// A new dictionary of a frame's variables, or null with an exception set.
+PyObject *frame_locals(PyObject *frame);
+
+}  // namespace treering

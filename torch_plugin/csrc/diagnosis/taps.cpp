@@ -1,0 +1,190 @@
+#include "taps.h"
+
+#include <cstdint>
+
+#include "frames.h"
+#include "site_table.h"
+
+namespace treering {
+namespace {
+
+// The GIL guards these.
+PyObject *tap_listener = nullptr;
+PyObject *dynamo_set_eval_frame = nullptr;
+vectorcallfunc untapped_call = nullptr;  // every Python function has the same one
+int running_backwards = 0;
+
+// Tapped calls that this thread is inside.
+thread_local int tap_depth = 0;
+
+uint64_t stack_position() {
+    constexpr uint64_t kPrime = 0x100000001b3;
+    uint64_t hash = 0;
+    walk_stack([&](const CodePoint &point) {
+        hash = (hash ^ reinterpret_cast<uintptr_t>(point.code)) * kPrime;
+        hash = (hash ^ static_cast<uint64_t>(point.instruction)) * kPrime;
+        hash ^= hash >> 29;
+        return true;
+    });
+    return hash;
+}
+
+// Sets the pending exception aside, and raises it again unless another has replaced it.
+class PendingError {
+  public:
+    PendingError() {
+        PyErr_Fetch(&type_, &value_, &traceback_);
+        if (type_ != nullptr) {
+            PyErr_NormalizeException(&type_, &value_, &traceback_);
+        }
+    }
+    ~PendingError() {
+        if (PyErr_Occurred() == nullptr) {
+            PyErr_Restore(type_, value_, traceback_);
+            return;
+        }
+        Py_XDECREF(type_);
+        Py_XDECREF(value_);
+        Py_XDECREF(traceback_);
+    }
+    PendingError(const PendingError &) = delete;
+    PendingError &operator=(const PendingError &) = delete;
+
+    PyObject *value() const {
+        return value_ == nullptr ? Py_None : value_;
+    }
+
+  private:
+    PyObject *type_ = nullptr;
+    PyObject *value_ = nullptr;
+    PyObject *traceback_ = nullptr;
+};
+
+// False if the listener raised. It catches its own failures, so that is an exception meant for the
+// job, such as KeyboardInterrupt.
+bool notify(Signal signal, PyObject *subject) {
+    if (tap_listener == nullptr) {
+        return true;
+    }
+    PendingError error;
+    PyObject *dynamo_callback = PyObject_CallOneArg(dynamo_set_eval_frame, Py_None);
+    if (dynamo_callback == nullptr) {
+        return false;
+    }
+    PyObject *listener = Py_NewRef(tap_listener);
+    PyObject *result = PyObject_CallFunction(listener, "iKOO", static_cast<int>(signal),
+                                             static_cast<unsigned long long>(stack_position()),
+                                             subject, error.value());
+    Py_DECREF(listener);
+    if (dynamo_callback != Py_None) {
+        PendingError raised_by_listener;
+        Py_XDECREF(PyObject_CallOneArg(dynamo_set_eval_frame, dynamo_callback));
+    }
+    Py_DECREF(dynamo_callback);
+    Py_XDECREF(result);
+    return result != nullptr;
+}
+
+bool is_outermost() {
+    // Activation checkpointing calls modules from autograd's threads, whose own depth is 0.
+    return tap_depth == 0 && running_backwards == 0;
+}
+
+PyObject *first_argument(PyObject *const *arguments, size_t flags) {
+    return PyVectorcall_NARGS(flags) > 0 ? arguments[0] : Py_None;
+}
+
+PyObject *call_inside(PyObject *function, PyObject *const *arguments, size_t flags,
+                      PyObject *names) {
+    tap_depth++;
+    PyObject *result = untapped_call(function, arguments, flags, names);
+    tap_depth--;
+    return result;
+}
+
+PyObject *call_module(PyObject *function, PyObject *const *arguments, size_t flags,
+                      PyObject *names) {
+    if (is_outermost() && !notify(Signal::kModule, first_argument(arguments, flags))) {
+        return nullptr;
+    }
+    return call_inside(function, arguments, flags, names);
+}
+
+PyObject *call_backward(PyObject *function, PyObject *const *arguments, size_t flags,
+                        PyObject *names) {
+    if (tap_listener == nullptr) {
+        return untapped_call(function, arguments, flags, names);
+    }
+    if (is_outermost() && !notify(Signal::kBackward, Py_None)) {
+        return nullptr;
+    }
+    if (running_backwards++ == 0) {
+        begin_backward_site();
+    }
+    PyObject *result = call_inside(function, arguments, flags, names);
+    if (--running_backwards == 0) {
+        end_backward_site();
+    }
+    return result;
+}
+
+template <Signal signal>
+PyObject *call_then_notify(PyObject *function, PyObject *const *arguments, size_t flags,
+                           PyObject *names) {
+    PyObject *result = call_inside(function, arguments, flags, names);
+    if (!notify(signal, first_argument(arguments, flags))) {
+        Py_CLEAR(result);
+    }
+    return result;
+}
+
+int initialize_error(PyObject *error, PyObject *arguments, PyObject *keywords) {
+    auto *base = reinterpret_cast<PyTypeObject *>(PyExc_RuntimeError);
+    return base->tp_init(error, arguments, keywords) == 0 && notify(Signal::kError, error) ? 0 : -1;
+}
+
+vectorcallfunc tap_for(Signal signal) {
+    switch (signal) {
+        case Signal::kModule:
+            return call_module;
+        case Signal::kBackward:
+            return call_backward;
+        case Signal::kOptimizer:
+            return call_then_notify<Signal::kOptimizer>;
+        case Signal::kBatch:
+            return call_then_notify<Signal::kBatch>;
+        default:
+            return call_then_notify<Signal::kCompile>;
+    }
+}
+
+}  // namespace
+
+void set_tap_listener(PyObject *listener, PyObject *set_eval_frame) {
+    if (listener != nullptr) {
+        Py_XSETREF(dynamo_set_eval_frame, Py_NewRef(set_eval_frame));
+    }
+    Py_XSETREF(tap_listener, Py_XNewRef(listener));
+}
+
+void tap_function(PyFunctionObject *function, Signal signal) {
+    if (untapped_call == nullptr) {
+        untapped_call = function->vectorcall;
+    }
+    if (function->vectorcall != untapped_call) {
+        return;  // tapped already, or another tool's
+    }
+#if PY_VERSION_HEX >= 0x030C0000
+    PyFunction_SetVectorcall(function, tap_for(signal));
+#else
+    function->vectorcall = tap_for(signal);
+#endif
+}
+
+void tap_exception(PyTypeObject *type) {
+    if (type->tp_init == reinterpret_cast<PyTypeObject *>(PyExc_RuntimeError)->tp_init) {
+        type->tp_init = initialize_error;
+    }
+}
+
+}  // namespace treering

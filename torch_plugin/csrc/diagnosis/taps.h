@@ -1,0 +1,26 @@
+// Notices calls of a few of PyTorch's Python functions, where torch.compile cannot see it.
+//
+// A hook or a wrapper would be traced, guarded on and shown in tracebacks. A tap instead replaces
+// the C entry point of the function object, so its identity, its code and the stack are unchanged.
+// Before Python 3.12 only calls made from C reach it: through a special method, with *args, or
+// through functools.partial. Everything here needs the GIL.
+#pragma once
+
+#include <Python.h>
+
+namespace treering {
+
+// treering.diagnosis.signals.Signal has the same values.
+enum class Signal : int { kModule, kBackward, kOptimizer, kBatch, kCompile, kError };
+
+// Calls listener(signal, position, subject, error): before an outermost kModule or kBackward call,
+// and after any other. `position` is a hash of the stack, `subject` the first argument, and `error`
+// what the call raised, or None. `set_eval_frame` is Dynamo's, to keep it out of the listener.
+// A null listener silences every tap.
+void set_tap_listener(PyObject *listener, PyObject *set_eval_frame);
+
+void tap_function(PyFunctionObject *function, Signal signal);
+// Signals kError when an instance of this exception class has been initialised.
+void tap_exception(PyTypeObject *type);
+
+}  // namespace treering

@@ -1,7 +1,0 @@
-#include "sites.h"
-
-namespace treering {
-
-void note_out_of_memory(int, size_t) noexcept {}
-
-}  // namespace treering
