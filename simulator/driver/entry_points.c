@@ -56,3 +56,10 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
     }
     return CUDA_SUCCESS;
 }
+
+/* NVIDIA's own libraries ask for the driver's private tables. NVRTC does without them. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+    (void)id;
+    *table = NULL;
+    return CUDA_ERROR_NOT_FOUND;
+}

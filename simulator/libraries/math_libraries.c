@@ -1,5 +1,7 @@
-/* cuBLAS, cuBLASLt and cuFFT, as far as PyTorch calls them. Each routine queues one kernel on its
- * handle's stream. A definition names only the leading parameters that it reads. */
+/* cuBLAS, cuBLASLt, cuSOLVER and cuFFT, as far as PyTorch calls them. Each routine queues one
+ * kernel on its handle's stream. A definition names only the leading parameters that it reads. */
+#include <stdarg.h>
+
 #include "libraries/runtime.h"
 
 enum { SUCCESS = 0, EXECUTION_FAILED = 13 };
@@ -50,17 +52,41 @@ DOES_NOTHING(cublasSetSmCountTarget)
     SIM_EXPORT int name(const blas_handle *handle) { \
         return launch(handle->stream);               \
     }
-#define ROUTINES(name) \
-    ROUTINE(cublasS##name) ROUTINE(cublasD##name) ROUTINE(cublasC##name) ROUTINE(cublasZ##name)
 
-ROUTINES(gemm_v2)
-ROUTINES(gemmBatched)
-ROUTINES(gemmStridedBatched)
-ROUTINES(gemv_v2)
-ROUTINES(trsm_v2)
-ROUTINES(trsmBatched)
-ROUTINES(geqrfBatched)
-ROUTINES(getrfBatched)
+/* Sets what `count` pointer parameters point to, from the one at `position` (the handle is 0).
+ * Every parameter before them is an integer or a pointer, and so is passed in a slot of its own. */
+#define WITH_RESULTS(name, position, count, type, value, status)     \
+    SIM_EXPORT int name(const blas_handle *handle, ...) {            \
+        va_list rest;                                                \
+        va_start(rest, handle);                                      \
+        for (int index = 1; index < (position) + (count); index++) { \
+            void *parameter = va_arg(rest, void *);                  \
+            if (index >= (position)) {                               \
+                *(type *)parameter = (value);                        \
+            }                                                        \
+        }                                                            \
+        va_end(rest);                                                \
+        return status;                                               \
+    }
+#define ROUTINE_WITH_INFO(name, position) \
+    WITH_RESULTS(name, position, 1, int, 0, launch(handle->stream))
+
+#define FOR_EACH_TYPE(X, library, name, ...) \
+    X(library##S##name, ##__VA_ARGS__)       \
+    X(library##D##name, ##__VA_ARGS__)       \
+    X(library##C##name, ##__VA_ARGS__)       \
+    X(library##Z##name, ##__VA_ARGS__)
+
+FOR_EACH_TYPE(ROUTINE, cublas, gemm_v2)
+FOR_EACH_TYPE(ROUTINE, cublas, gemmBatched)
+FOR_EACH_TYPE(ROUTINE, cublas, gemmStridedBatched)
+FOR_EACH_TYPE(ROUTINE, cublas, gemv_v2)
+FOR_EACH_TYPE(ROUTINE, cublas, trsm_v2)
+FOR_EACH_TYPE(ROUTINE, cublas, trsmBatched)
+FOR_EACH_TYPE(ROUTINE, cublas, getrfBatched)
+FOR_EACH_TYPE(ROUTINE_WITH_INFO, cublas, gelsBatched, 9)
+FOR_EACH_TYPE(ROUTINE_WITH_INFO, cublas, geqrfBatched, 6)
+FOR_EACH_TYPE(ROUTINE_WITH_INFO, cublas, getrsBatched, 9)
 ROUTINE(cublasSdot_v2)
 ROUTINE(cublasDdot_v2)
 ROUTINE(cublasCdotc_v2)
@@ -105,6 +131,65 @@ SIM_EXPORT int cublasLtMatmul(opaque handle, opaque operation, opaque alpha, opa
                               opaque workspace, size_t workspace_bytes, CUstream stream) {
     return launch(stream);
 }
+
+/* ---- cuSOLVER ---- */
+
+SIM_EXPORT int cusolverDnCreate(blas_handle **handle) {
+    return cublasCreate_v2(handle);
+}
+
+SIM_EXPORT int cusolverDnDestroy(blas_handle *handle) {
+    return cublasDestroy_v2(handle);
+}
+
+SIM_EXPORT int cusolverDnSetStream(blas_handle *handle, CUstream stream) {
+    return cublasSetStream_v2(handle, stream);
+}
+
+/* A routine and the query for its workspace, whose result is the parameter at `position`. */
+#define SOLVER(name, position) \
+    ROUTINE(name) WITH_RESULTS(name##_bufferSize, position, 1, int, 1, SUCCESS)
+#define SOLVER_64(name, position) \
+    ROUTINE(name) WITH_RESULTS(name##_bufferSize, position, 2, size_t, 1, SUCCESS)
+
+FOR_EACH_TYPE(SOLVER, cusolverDn, geqrf, 5)
+FOR_EACH_TYPE(SOLVER, cusolverDn, gesvd, 3)
+FOR_EACH_TYPE(SOLVER, cusolverDn, gesvdaStridedBatched, 16)
+FOR_EACH_TYPE(SOLVER, cusolverDn, gesvdj, 12)
+FOR_EACH_TYPE(SOLVER, cusolverDn, gesvdjBatched, 11)
+FOR_EACH_TYPE(SOLVER, cusolverDn, getrf, 5)
+FOR_EACH_TYPE(SOLVER, cusolverDn, potrf, 5)
+FOR_EACH_TYPE(SOLVER, cusolverDn, sytrf, 4)
+FOR_EACH_TYPE(SOLVER, cusolverDn, orgqr, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, ungqr, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, ormqr, 11)
+FOR_EACH_TYPE(SOLVER, cusolverDn, unmqr, 11)
+FOR_EACH_TYPE(SOLVER, cusolverDn, syevd, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, heevd, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, syevj, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, heevj, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, syevjBatched, 7)
+FOR_EACH_TYPE(SOLVER, cusolverDn, heevjBatched, 7)
+FOR_EACH_TYPE(ROUTINE, cusolverDn, getrs)
+FOR_EACH_TYPE(ROUTINE, cusolverDn, potrs)
+FOR_EACH_TYPE(ROUTINE, cusolverDn, potrfBatched)
+FOR_EACH_TYPE(ROUTINE, cusolverDn, potrsBatched)
+SOLVER_64(cusolverDnXgeev, 17)
+SOLVER_64(cusolverDnXgeqrf, 10)
+SOLVER_64(cusolverDnXpotrf, 8)
+SOLVER_64(cusolverDnXsyevBatched, 11)
+SOLVER_64(cusolverDnXsyevd, 11)
+SOLVER_64(cusolverDnXsytrs, 11)
+ROUTINE(cusolverDnXpotrs)
+DOES_NOTHING(cusolverDnCreateGesvdjInfo)
+DOES_NOTHING(cusolverDnDestroyGesvdjInfo)
+DOES_NOTHING(cusolverDnCreateSyevjInfo)
+DOES_NOTHING(cusolverDnDestroySyevjInfo)
+DOES_NOTHING(cusolverDnCreateParams)
+DOES_NOTHING(cusolverDnDestroyParams)
+DOES_NOTHING(cusolverDnXgesvdjSetMaxSweeps)
+DOES_NOTHING(cusolverDnXgesvdjSetSortEig)
+DOES_NOTHING(cusolverDnXgesvdjSetTolerance)
 
 /* ---- cuFFT ---- */
 

@@ -56,7 +56,8 @@ static const known_kernel *recognise_fill(const char *name) {
 
 static const known_kernel *recognise(const char *name) {
     if (strstr(name, "DeviceReduceSingleTileKernel")) {
-        return &counts_nonzero;
+        bool sums_ints = strstr(name, "policy_hubIi") || strstr(name, "DeviceReducePolicyIi");
+        return sums_ints ? &counts_nonzero : NULL;
     }
     return strstr(name, "UniqueCub_cu") ? &finds_unique : recognise_fill(name);
 }

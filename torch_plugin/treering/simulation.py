@@ -85,6 +85,10 @@ def environment(
         "TREERING_SIM_CAPACITY": str(capacity_bytes),
         "TREERING_SIM_JOB": secrets.token_hex(8),
     }
+    if "CUDA_VISIBLE_DEVICES" in base:  # It names real GPUs, and must not hide simulated ones.
+        count = devices or base.get("TREERING_SIM_DEVICES", "1")
+        shown = range(int(count) if str(count).isdecimal() else 0)
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shown))
     if devices is not None:
         variables["TREERING_SIM_DEVICES"] = str(devices)
     if seed is not None:
