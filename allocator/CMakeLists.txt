@@ -1,0 +1,18 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+
+# The shared library is the product. Tests link the static one, which keeps its assertions, and
+# whose calls between files can be wrapped to inject faults.
+add_library(treering SHARED ${sources})
+add_library(treering_core STATIC EXCLUDE_FROM_ALL ${sources})
+target_compile_options(treering_core PRIVATE -UNDEBUG)
+
+foreach(target treering treering_core)
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  target_link_libraries(${target} PRIVATE
+    $<BUILD_INTERFACE:cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+
+install(TARGETS treering LIBRARY DESTINATION lib COMPONENT python)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/treering DESTINATION include COMPONENT python)

@@ -44,15 +44,18 @@ typedef struct treering_stats {
     uint64_t stitched_allocations;
     uint64_t retries; /* requests that the driver or the limit refused at first */
     uint64_t out_of_memory_count;
-    uint64_t waits;                   /* times that the host waited for one stream */
-    uint64_t device_synchronizations; /* times that it waited for the whole device */
+    uint64_t waits;                        /* times that the host waited for one stream */
+    uint64_t device_synchronizations;      /* times that it waited for the whole device */
+    uint64_t all_time_peak_reserved_bytes; /* outlasts treering_reset_peaks */
 } treering_stats;
 
-/* All zeros, with no limit, for a device that has not been used. */
+/* All zeros, but for the limit and host_bytes, for a device that has not been used. */
 TREERING_API treering_status treering_get_stats(treering_allocator *allocator, int device,
                                                 treering_stats *stats);
 TREERING_API treering_status treering_reset_peaks(treering_allocator *allocator, int device);
 TREERING_API treering_status treering_reset_totals(treering_allocator *allocator, int device);
+/* Restarts all_time_peak_reserved_bytes, and the ledger's peaks, on every device. */
+TREERING_API void treering_restart_all_time_peaks(treering_allocator *allocator);
 
 /* The allocator's memory calls to the driver, on all devices. */
 typedef struct treering_driver_calls {

@@ -39,6 +39,8 @@ typedef struct treering_turn {
 
 TREERING_API uint32_t treering_ledger_tick(treering_ledger *ledger);
 TREERING_API uint32_t treering_ledger_generation(treering_ledger *ledger);
+/* Sets every device's peaks to what is live now. */
+TREERING_API void treering_ledger_restart_peak(treering_ledger *ledger);
 /* Bit N is set once device N has been used. */
 TREERING_API uint64_t treering_ledger_devices(treering_ledger *ledger);
 /* All zeros for a device that has not been used. */

@@ -29,18 +29,22 @@ TREERING_API treering_status treering_pool_create(treering_allocator *allocator,
                                                   treering_pool **pool);
 /* Safe to call from a visitor or an observer. */
 TREERING_API void *treering_pool_user_data(const treering_pool *pool);
-/* Gives every block a segment of its own. Needs a backing. */
+/* Gives every block a segment of its own. The pool must be empty. If it has no backing, it gets
+ * one that calls cuMemAlloc. */
 TREERING_API treering_status treering_pool_set_no_split(treering_pool *pool);
 /* Lets the pool's free memory serve other requests of the same stream that would otherwise fail. */
 TREERING_API treering_status treering_pool_set_use_on_oom(treering_pool *pool, bool enabled);
 
-/* Takes exactly this free range of the request's pool, to restore an earlier state of it. */
+/* Takes exactly this free range of the request's pool, to restore an earlier state of it. The
+ * block belongs to the stream that freed the range, whichever the request names. */
 TREERING_API treering_status treering_pool_claim(treering_allocator *allocator,
                                                  const treering_request *request, void *pointer);
 
 /* No graph will use the pool again, and the caller gives up the handle. Live blocks stay valid.
  * Free memory goes back to the driver at the next trim, or sooner if a request needs it. */
 TREERING_API void treering_pool_release(treering_pool *pool);
+/* Trims the released pools, and leaves the device's own heap as it is. */
+TREERING_API treering_status treering_trim_pools(treering_allocator *allocator, int device);
 
 /* Bracket every stream capture on the device with these, from before it begins until after it
  * ends. In between, the allocator neither records, queries nor waits for anything. They nest. */

@@ -27,7 +27,10 @@ TREERING_API treering_status treering_export(treering_allocator *allocator, cons
 TREERING_API treering_status treering_import_open(int device, const treering_shared_page *pages,
                                                   size_t page_count, treering_import **import,
                                                   void **base);
-/* Waits for the device, since queued work may use the range, and unmaps it. */
+/* Lets kernels on another device reach the import too. */
+TREERING_API treering_status treering_import_enable_peer_access(treering_import *import, int peer);
+/* Waits for the device, since queued work may use the range, and unmaps it. After a failure
+ * the import is still open. */
 TREERING_API treering_status treering_import_close(treering_import *import);
 
 #ifdef __cplusplus

@@ -1,0 +1,196 @@
+/* An allocator's life, its devices, and the calls that concern a device as a whole. */
+#include "allocator.h"
+
+#include "host.h"
+#include "trim.h"
+
+treering_status treering_create(unsigned flags, treering_allocator **allocator) {
+    if (!allocator) {
+        return TR_NULL_ARGUMENT();
+    }
+    *allocator = NULL;
+    if (flags & ~(unsigned)(TREERING_NO_STITCHING | TREERING_NO_SHARED_PAGES)) {
+        return TR_FAIL(TREERING_INVALID_ARGUMENT, "0x%x holds an unknown flag", flags);
+    }
+    if (!(*allocator = tr_host_alloc(sizeof **allocator))) {
+        return TR_NO_HOST_MEMORY();
+    }
+    (*allocator)->flags = flags;
+    for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
+        (*allocator)->limits[ordinal] = SIZE_MAX;
+    }
+    return TREERING_OK;
+}
+
+static void close_device(tr_device *device) {
+    tr_heap_close(&device->heap);
+    tr_host_free(device, sizeof *device);
+}
+
+void treering_destroy(treering_allocator *allocator) {
+    if (!allocator) {
+        return;
+    }
+    allocator->observer_count = 0;
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
+        tr_device *device = allocator->devices[tr_lowest_bit(rest)];
+        if (device->book->process_token == tr_process_token) {
+            close_device(device);
+        }
+    }
+    tr_ledger_clear(&allocator->ledger);
+    tr_host_free(allocator, sizeof *allocator);
+}
+
+static treering_status add_device(treering_allocator *allocator, int ordinal) {
+    tr_device *device = tr_host_alloc(sizeof *device);
+    if (!device) {
+        return TR_NO_HOST_MEMORY();
+    }
+    device->allocator = allocator;
+    device->heap.listen = tr_announce;
+    device->heap.limit_bytes = allocator->limits[ordinal];
+    device->heap.vmm.generation = &allocator->ledger.generation;
+    treering_status status;
+    if ((status =
+             tr_heap_open(&device->heap, ordinal, allocator->flags, allocator->capture_counts)) ||
+        (status = tr_ledger_book(&allocator->ledger, ordinal, &device->book))) {
+        close_device(device);
+        return status;
+    }
+    allocator->devices[ordinal] = device;
+    allocator->open_devices |= UINT64_C(1) << ordinal;
+    return TREERING_OK;
+}
+
+static treering_status check_target(const treering_allocator *allocator, int ordinal) {
+    if (!allocator) {
+        return TR_FAIL(TREERING_INVALID_ARGUMENT, "the allocator is NULL");
+    }
+    return tr_is_device(ordinal) ? TREERING_OK : tr_bad_device(ordinal);
+}
+
+treering_status tr_device_open(treering_allocator *allocator, int ordinal, tr_device **device) {
+    treering_status status = check_target(allocator, ordinal);
+    if (status) {
+        return status;
+    }
+    tr_lock_acquire(&allocator->lock);
+    status = allocator->devices[ordinal] ? TREERING_OK : add_device(allocator, ordinal);
+    tr_lock_release(&allocator->lock);
+    *device = allocator->devices[ordinal];
+    return status;
+}
+
+treering_status tr_device_enter_if_open(treering_allocator *allocator, int ordinal,
+                                        tr_device **device) {
+    *device = NULL;
+    treering_status status = check_target(allocator, ordinal);
+    if (status || !allocator->devices[ordinal]) {
+        return status;
+    }
+    return tr_device_enter(allocator, ordinal, device);
+}
+
+void tr_allocator_enter(treering_allocator *allocator) {
+    tr_lock_acquire(&allocator->lock);
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
+        tr_lock_acquire(&allocator->devices[tr_lowest_bit(rest)]->book->lock);
+    }
+}
+
+void tr_allocator_leave(treering_allocator *allocator) {
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
+        tr_device_leave(allocator->devices[tr_lowest_bit(rest)]);
+    }
+    tr_lock_release(&allocator->lock);
+}
+
+treering_status treering_probe(treering_allocator *allocator, int ordinal) {
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter(allocator, ordinal, &device);
+    if (!status) {
+        tr_device_leave(device);
+    }
+    return status;
+}
+
+treering_status treering_trim(treering_allocator *allocator, int ordinal) {
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter_if_open(allocator, ordinal, &device);
+    if (status || !device) {
+        return status;
+    }
+    status = tr_trim(&device->heap);
+    tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_TRIM});
+    tr_device_leave(device);
+    return status;
+}
+
+treering_status treering_set_limit(treering_allocator *allocator, int ordinal, size_t limit_bytes) {
+    treering_status status = check_target(allocator, ordinal);
+    if (status) {
+        return status;
+    }
+    tr_allocator_enter(allocator);
+    allocator->limits[ordinal] = limit_bytes;
+    tr_device *device = allocator->devices[ordinal];
+    if (device) {
+        device->heap.limit_bytes = limit_bytes;
+    }
+    tr_allocator_leave(allocator);
+    return TREERING_OK;
+}
+
+treering_status treering_enable_peer_access(treering_allocator *allocator, int ordinal, int peer) {
+    tr_device *device = NULL;
+    treering_status status;
+    if ((status = check_target(allocator, peer)) ||
+        (status = tr_device_enter(allocator, ordinal, &device))) {
+        return status;
+    }
+    status = tr_heap_enable_peer(&device->heap, peer);
+    tr_device_leave(device);
+    return status;
+}
+
+/* Every device's heap may be about to query one of this device's streams, hence all the locks. */
+static treering_status count_capture(treering_allocator *allocator, int ordinal, bool begins) {
+    treering_status status = check_target(allocator, ordinal);
+    if (status) {
+        return status;
+    }
+    tr_allocator_enter(allocator);
+    if (begins) {
+        allocator->capture_counts[ordinal]++;
+    } else if (allocator->capture_counts[ordinal] > 0) {
+        allocator->capture_counts[ordinal]--;
+    } else {
+        status = TR_FAIL(TREERING_INVALID_ARGUMENT, "no capture has begun on device %d", ordinal);
+    }
+    tr_allocator_leave(allocator);
+    return status;
+}
+
+treering_status treering_capture_begin(treering_allocator *allocator, int ordinal) {
+    return count_capture(allocator, ordinal, true);
+}
+
+treering_status treering_capture_end(treering_allocator *allocator, int ordinal) {
+    return count_capture(allocator, ordinal, false);
+}
+
+uint32_t treering_tick(treering_allocator *allocator) {
+    if (!allocator) {
+        return 0;
+    }
+    tr_lock_acquire(&allocator->lock);
+    uint32_t generation = treering_ledger_tick(&allocator->ledger);
+    tr_announce_tick(allocator, generation);
+    tr_lock_release(&allocator->lock);
+    return generation;
+}
+
+treering_ledger *treering_allocator_ledger(treering_allocator *allocator) {
+    return allocator ? &allocator->ledger : NULL;
+}

@@ -1,0 +1,163 @@
+/* The calls on single blocks. Their common case is inlined here from the heap and the book. */
+#include "allocator.h"
+#include "pending.h"
+
+/* Far beyond any device. It keeps all later arithmetic from overflowing. */
+#define LARGEST_REQUEST_BYTES (TR_LARGEST_EXTENT_BYTES / 2)
+
+static TR_COLD treering_status refuse_size(size_t size_bytes) {
+    if (size_bytes > (size_t)PTRDIFF_MAX) {
+        return TR_FAIL(TREERING_INVALID_ARGUMENT,
+                       "a size of %zu bytes has overflowed, or is a negative number", size_bytes);
+    }
+    return TR_FAIL(TREERING_OUT_OF_MEMORY, "no device has room for %zu bytes", size_bytes);
+}
+
+static TR_COLD void announce_failure(tr_device *device, const treering_request *request) {
+    tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_OUT_OF_MEMORY,
+                                                .size_bytes = request->size_bytes,
+                                                .stream = request->stream,
+                                                .pool = request->pool,
+                                                .site = request->site});
+}
+
+treering_status treering_alloc_request(treering_allocator *allocator,
+                                       const treering_request *request, void **pointer) {
+    if (TR_UNLIKELY(!allocator || !request || !pointer)) {
+        return TR_NULL_ARGUMENT();
+    }
+    *pointer = NULL;
+    if (TR_UNLIKELY(request->size_bytes - 1 >= LARGEST_REQUEST_BYTES)) {
+        return request->size_bytes ? refuse_size(request->size_bytes) : TREERING_OK;
+    }
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter(allocator, request->device, &device);
+    if (TR_UNLIKELY(status)) {
+        return status;
+    }
+    tr_extent *block = NULL;
+    if (TR_LIKELY(!(status = tr_book_reserve(device->book, request->site)) &&
+                  !(status = tr_heap_alloc(&device->heap, request, &block)))) {
+        *pointer = tr_device_book_block(device, request, block);
+    } else if (status == TREERING_OUT_OF_MEMORY) {
+        announce_failure(device, request);
+    }
+    tr_device_leave(device);
+    return status;
+}
+
+treering_status treering_alloc(treering_allocator *allocator, int device, size_t size_bytes,
+                               treering_stream stream, void **pointer) {
+    treering_request request = {.size_bytes = size_bytes, .stream = stream, .device = device};
+    return treering_alloc_request(allocator, &request, pointer);
+}
+
+TR_INLINE tr_entry *enter_if_owner(tr_device *device, const void *pointer) {
+    if (!tr_book_enter(device->book)) {
+        return NULL;
+    }
+    tr_entry *entry = tr_book_find(device->book, (uintptr_t)pointer);
+    if (TR_UNLIKELY(!entry)) {
+        tr_device_leave(device);
+    }
+    return entry;
+}
+
+treering_status tr_device_enter_owner(treering_allocator *allocator, const void *pointer,
+                                      tr_device **device, tr_entry **entry) {
+    if (!allocator) {
+        return TR_FAIL(TREERING_INVALID_ARGUMENT, "the allocator is NULL");
+    }
+    /* A thread mostly keeps to one device, so start with the one that it found last. */
+    static _Thread_local unsigned likely_ordinal;
+    unsigned ordinal = likely_ordinal;
+    bool forked = false;
+    for (uint64_t rest = allocator->open_devices; rest; rest &= ~(UINT64_C(1) << ordinal)) {
+        ordinal = rest >> ordinal & 1 ? ordinal : tr_lowest_bit(rest);
+        *device = allocator->devices[ordinal];
+        if ((*entry = enter_if_owner(*device, pointer))) {
+            likely_ordinal = ordinal;
+            return TREERING_OK;
+        }
+        forked |= (*device)->book->process_token != tr_process_token;
+    }
+    return forked ? tr_forked()
+                  : TR_FAIL(TREERING_INVALID_POINTER,
+                            "%p is no live block: it was freed already, or not allocated here",
+                            pointer);
+}
+
+static treering_event event_about(const tr_entry *entry, treering_event_kind kind) {
+    const tr_extent *block = entry->attachment;
+    return (treering_event){.kind = kind,
+                            .address = entry->block.address,
+                            .size_bytes = entry->block.size_bytes,
+                            .stream = block->lane->stream->handle,
+                            .pool = block->lane->pool,
+                            .site = entry->block.site};
+}
+
+TR_INLINE bool free_entry(tr_device *device, tr_entry *entry) {
+    tr_extent *block = entry->attachment;
+    tr_book_remove(device->book, entry);
+    return tr_heap_free(&device->heap, block);
+}
+
+static __attribute__((noinline)) void free_observed(tr_device *device, tr_entry *entry) {
+    treering_event event = event_about(entry, TREERING_EVENT_FREE);
+    bool completed = free_entry(device, entry);
+    tr_announce(&device->heap, event);
+    if (completed) {
+        event.kind = TREERING_EVENT_FREE_COMPLETED;
+        tr_announce(&device->heap, event);
+    }
+}
+
+treering_status treering_free(treering_allocator *allocator, void *pointer) {
+    if (TR_UNLIKELY(!pointer)) {
+        return TREERING_OK;
+    }
+    tr_device *device = NULL;
+    tr_entry *entry = NULL;
+    uint64_t open_devices = allocator ? allocator->open_devices : 0;
+    if (TR_LIKELY(open_devices && !(open_devices & (open_devices - 1)))) {
+        device = allocator->devices[tr_lowest_bit(open_devices)];
+        entry = enter_if_owner(device, pointer);
+    }
+    treering_status status;
+    if (!entry && (status = tr_device_enter_owner(allocator, pointer, &device, &entry))) {
+        /* A forked child drops the blocks that it inherited; they are its parent's to free. */
+        return status == TREERING_FORKED ? TREERING_OK : status;
+    }
+    if (TR_UNLIKELY(allocator->observer_count)) {
+        free_observed(device, entry);
+    } else {
+        free_entry(device, entry);
+    }
+    tr_device_leave(device);
+    return TREERING_OK;
+}
+
+treering_status treering_record_stream(treering_allocator *allocator, void *pointer,
+                                       int stream_device, treering_stream stream,
+                                       bool stream_is_permanent) {
+    if (!tr_is_device(stream_device)) {
+        return tr_bad_device(stream_device);
+    }
+    tr_device *device = NULL;
+    tr_entry *entry = NULL;
+    treering_status status =
+        pointer ? tr_device_enter_owner(allocator, pointer, &device, &entry) : TREERING_OK;
+    if (status || !pointer) {
+        return status;
+    }
+    status = tr_record_stream(&device->heap, entry->attachment, stream_device, stream,
+                              stream_is_permanent);
+    if (!status) {
+        treering_event event = event_about(entry, TREERING_EVENT_RECORD_STREAM);
+        event.stream = stream;
+        tr_announce(&device->heap, event);
+    }
+    tr_device_leave(device);
+    return status;
+}

@@ -1,0 +1,213 @@
+/* Every invariant of a device's bookkeeping, written as code. */
+#include "allocator.h"
+#include "private_pool.h"
+
+typedef struct audit {
+    const tr_device *device;
+    const char *broken; /* the first invariant that did not hold */
+    uint64_t totals[TR_QUANTITY_COUNT];
+    uint64_t listed_count, part_count, view_block_count, waiting_count, reference_count;
+} audit;
+
+#define EXPECT(condition) expect(check, (condition), #condition)
+
+static bool expect(audit *check, bool holds, const char *invariant) {
+    if (!holds && !check->broken) {
+        check->broken = invariant;
+    }
+    return holds;
+}
+
+static void check_index(audit *check, const tr_free_index *index, tr_extent_state state,
+                        const treering_pool *pool) {
+    uint64_t count = 0;
+    uint64_t total_bytes = 0;
+    for (unsigned level = 0; level < TR_LEVEL_COUNT; level++) {
+        EXPECT((index->used_levels >> level & 1) == (index->used_classes[level] != 0));
+    }
+    for (const tr_extent *extent = tr_index_largest(index); extent;
+         extent = tr_index_next_down(extent)) {
+        if (!EXPECT(extent->index == index && ++count <= index->count)) {
+            return;
+        }
+        EXPECT(extent->state == state && extent->region->arena->pool == pool);
+        EXPECT(extent->previous ? extent->previous->next == extent
+                                : index->members[tr_size_class(extent->size_bytes)] == extent);
+        EXPECT(!extent->next ||
+               tr_size_class(extent->next->size_bytes) == tr_size_class(extent->size_bytes));
+        total_bytes += extent->size_bytes;
+    }
+    EXPECT(count == index->count && total_bytes == index->total_bytes);
+    check->listed_count -= count;
+}
+
+/* The home address of the byte at an offset of a view, or 0 if nothing is mapped there. */
+static uint64_t home_address(const tr_view *view, uint64_t offset_bytes) {
+    for (const tr_slot *slot = view->slots; slot < view->slots + view->slot_count; slot++) {
+        if (offset_bytes < slot->size_bytes) {
+            return slot->page ? slot->page->address + offset_bytes : 0;
+        }
+        offset_bytes -= slot->size_bytes;
+    }
+    return 0;
+}
+
+/* The view must lead to exactly the bytes that the block owns. */
+static uint64_t check_parts(audit *check, const tr_extent *block) {
+    uint64_t offset_bytes = block->pointer - block->view->address;
+    for (const tr_extent *part = block; part; part = part->next) {
+        EXPECT(part == block || part->state == TR_EXTENT_PART);
+        EXPECT(home_address(block->view, offset_bytes) == part->address);
+        offset_bytes += part->size_bytes;
+        EXPECT(home_address(block->view, offset_bytes - 1) == tr_extent_end(part) - 1);
+        check->part_count -= part != block;
+    }
+    check->view_block_count++;
+    return block->view->address + offset_bytes - block->pointer;
+}
+
+static void check_block(audit *check, const tr_extent *block) {
+    uint64_t size_bytes = tr_block_bytes(block->requested_bytes);
+    if (block->view) {
+        EXPECT(check_parts(check, block) >= size_bytes);
+    } else {
+        EXPECT(block->pointer == block->address && block->size_bytes >= size_bytes && !block->next);
+    }
+    EXPECT(block->lane->pool == block->region->arena->pool);
+    check->reference_count++;
+    if (block->state == TR_EXTENT_PENDING) {
+        EXPECT(block->waiting_count > 0 && !block->uses);
+        check->waiting_count += block->waiting_count;
+        check->totals[TR_PENDING_BLOCKS]++;
+        check->totals[TR_PENDING_BYTES] += size_bytes;
+        return;
+    }
+    const tr_entry *entry = tr_book_find(check->device->book, block->pointer);
+    EXPECT(entry && entry->attachment == block &&
+           entry->block.size_bytes == block->requested_bytes);
+    for (const tr_use *use = block->uses; use; use = use->next) {
+        EXPECT(use->block == block);
+        check->reference_count++;
+    }
+    check->totals[TR_BLOCKS]++;
+    check->totals[TR_REQUESTED_BYTES] += block->requested_bytes;
+    check->totals[TR_ALLOCATED_BYTES] += size_bytes;
+}
+
+static void check_extent(audit *check, const tr_extent *extent) {
+    const tr_region *region = extent->region;
+    bool unmapped = extent->state == TR_EXTENT_UNMAPPED;
+    EXPECT(extent->size_bytes > 0 && extent->size_bytes % TREERING_ALIGNMENT == 0);
+    EXPECT(!extent->after || extent->after->before == extent);
+    EXPECT(!extent->index || !extent->after || extent->after->index != extent->index);
+    EXPECT((extent->index != NULL) ==
+           (extent->state == TR_EXTENT_FREE || (unmapped && extent != region->arena->frontier)));
+    if (region->pages) {
+        EXPECT(!tr_page_at(region, extent->address) == unmapped);
+        EXPECT(!tr_page_at(region, tr_extent_end(extent) - 1) == unmapped);
+    }
+    check->listed_count += extent->index != NULL;
+    check->part_count += extent->state == TR_EXTENT_PART;
+    if (extent->state == TR_EXTENT_LIVE || extent->state == TR_EXTENT_PENDING) {
+        check_block(check, extent);
+    }
+}
+
+static void check_arena(audit *check, const tr_arena *arena) {
+    uint64_t arena_bytes = 0;
+    for (const tr_region *region = arena->regions; region; region = region->next) {
+        uint64_t end = region->address;
+        uint64_t mapped_bytes = 0;
+        for (const tr_extent *extent = region->first; extent; extent = extent->after) {
+            if (!EXPECT(extent->address == end && extent->region == region)) {
+                return;
+            }
+            check_extent(check, extent);
+            end = tr_extent_end(extent);
+            mapped_bytes += extent->state == TR_EXTENT_UNMAPPED ? 0 : extent->size_bytes;
+        }
+        EXPECT(end == region->address + region->size_bytes && mapped_bytes == region->mapped_bytes);
+        arena_bytes += mapped_bytes;
+    }
+    EXPECT(arena_bytes == arena->mapped_bytes);
+    check->totals[TR_RESERVED_BYTES] += arena_bytes;
+    check_index(check, &arena->gaps, TR_EXTENT_UNMAPPED, arena->pool);
+}
+
+static void check_lanes(audit *check, const tr_lane *lanes) {
+    for (const tr_lane *lane = lanes; lane; lane = lane->next) {
+        EXPECT(lane->pool || lane->stream->lane == lane);
+        check->reference_count += lane->pool != NULL;
+        check_index(check, &lane->free[false], TR_EXTENT_FREE, lane->pool);
+        check_index(check, &lane->free[true], TR_EXTENT_FREE, lane->pool);
+    }
+}
+
+static void check_streams(audit *check, const tr_streams *streams) {
+    for (const tr_stream *stream = streams->all; stream; stream = stream->next) {
+        EXPECT(stream->finished_epoch < streams->epoch);
+        for (const tr_use *use = stream->oldest_use; use; use = use->next) {
+            EXPECT(use->stream == stream && use->block->state == TR_EXTENT_PENDING);
+            EXPECT(use->next ? use->block->epoch <= use->next->block->epoch
+                             : use == stream->newest_use);
+            check->waiting_count--;
+            check->reference_count++;
+        }
+        check->reference_count -= stream->reference_count;
+    }
+}
+
+static void check_views(audit *check, const tr_views *views) {
+    size_t count = 0;
+    size_t slot_count = 0;
+    for (const tr_view *view = views->oldest; view; view = view->next) {
+        count++;
+        slot_count += view->slot_count;
+        check->view_block_count -= view->block_count;
+    }
+    EXPECT(count == views->count && slot_count == views->slot_count);
+}
+
+static void check_totals(audit *check) {
+    static const enum tr_quantity counted[] = {TR_BLOCKS,          TR_REQUESTED_BYTES,
+                                               TR_ALLOCATED_BYTES, TR_PENDING_BLOCKS,
+                                               TR_PENDING_BYTES,   TR_RESERVED_BYTES};
+    for (size_t i = 0; i < sizeof counted / sizeof *counted; i++) {
+        const tr_meter *meter = check->device->heap.usage.meters[counted[i]].of;
+        EXPECT(meter[TREERING_ALL].current == check->totals[counted[i]]);
+        EXPECT(meter[TREERING_SMALL].current + meter[TREERING_LARGE].current ==
+               meter[TREERING_ALL].current);
+    }
+    const treering_turn *turn = &check->device->book->turn;
+    EXPECT(turn->live_count == check->totals[TR_BLOCKS]);
+    EXPECT(turn->live_bytes == check->totals[TR_REQUESTED_BYTES]);
+    /* Each of these was counted up from one side and down from the other. */
+    EXPECT(check->listed_count == 0);
+    EXPECT(check->part_count == 0);
+    EXPECT(check->view_block_count == 0);
+    EXPECT(check->waiting_count == 0);
+    EXPECT(check->reference_count == 0);
+}
+
+treering_status treering_check(treering_allocator *allocator, int ordinal) {
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter_if_open(allocator, ordinal, &device);
+    if (status || !device) {
+        return status;
+    }
+    const tr_heap *heap = &device->heap;
+    audit check = {.device = device};
+    check_arena(&check, &heap->arenas[false]);
+    check_arena(&check, &heap->arenas[true]);
+    check_lanes(&check, heap->lanes);
+    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
+        check_arena(&check, &pool->arena);
+        check_lanes(&check, pool->lanes);
+    }
+    check_streams(&check, &heap->streams);
+    check_views(&check, &heap->views);
+    check_totals(&check);
+    tr_device_leave(device);
+    return check.broken ? TR_FAIL(TREERING_CORRUPT, "an invariant is broken: %s", check.broken)
+                        : TREERING_OK;
+}

@@ -1,0 +1,17 @@
+/* The message behind treering_last_error(). */
+#ifndef TR_ERROR_H
+#define TR_ERROR_H
+
+#include <treering/treering.h>
+
+#include "common.h"
+
+TR_COLD __attribute__((format(printf, 1, 2))) void tr_set_error(const char *format, ...);
+
+/* Sets the calling thread's message, and yields the status. */
+#define TR_FAIL(status, ...) (tr_set_error(__VA_ARGS__), (status))
+#define TR_NO_HOST_MEMORY() \
+    TR_FAIL(TREERING_OUT_OF_HOST_MEMORY, "the host has no memory left for treering's bookkeeping")
+#define TR_NULL_ARGUMENT() TR_FAIL(TREERING_INVALID_ARGUMENT, "%s: an argument is NULL", __func__)
+
+#endif

@@ -1,0 +1,226 @@
+#include "fences.h"
+
+#include "host.h"
+
+/* A stream that is far behind gets no more fences than this just for being asked about. */
+enum { MOST_OPTIONAL_FENCES = 16 };
+
+typedef struct tr_fence {
+    CUevent event;
+    uint64_t epoch;
+    struct tr_fence *next;
+} tr_fence;
+
+static bool enter_home(tr_scope *scope, const tr_stream *stream) {
+    return *stream->home->capture_count == 0 && !tr_scope_enter(scope, &stream->home->context);
+}
+
+/* Another library may be capturing the stream without having said so. */
+static bool may_touch(const tr_stream *stream) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return stream->kind == TR_STREAM_PERMANENT &&
+           tr_cuda.cuStreamIsCapturing(stream->handle, &capture) == CUDA_SUCCESS &&
+           capture == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+static bool is_fenced(const tr_stream *stream, uint64_t epoch) {
+    return stream->newest_fence && stream->newest_fence->epoch >= epoch;
+}
+
+static void retire_oldest_fence(tr_stream *stream) {
+    tr_fence *fence = stream->oldest_fence;
+    stream->oldest_fence = fence->next;
+    if (--stream->fence_count == 0) {
+        stream->newest_fence = NULL;
+    }
+    fence->next = stream->home->spare_fences;
+    stream->home->spare_fences = fence;
+}
+
+void tr_drop_fences(tr_stream *stream) {
+    while (stream->oldest_fence) {
+        retire_oldest_fence(stream);
+    }
+}
+
+void tr_destroy_spare_fences(tr_stream_home *home) {
+    tr_scope scope;
+    bool driver_works = !tr_scope_enter(&scope, &home->context);
+    while (home->spare_fences) {
+        tr_fence *fence = home->spare_fences;
+        home->spare_fences = fence->next;
+        if (driver_works) {
+            tr_cuda.cuEventDestroy(fence->event);
+        }
+        tr_host_free(fence, sizeof *fence);
+    }
+    if (driver_works) {
+        tr_scope_leave(&scope);
+    }
+}
+
+static bool have_spare_fence(tr_stream_home *home) {
+    if (!home->spare_fences) {
+        tr_fence *fence = tr_host_alloc(sizeof *fence);
+        if (fence &&
+            tr_cuda.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
+            home->spare_fences = fence;
+        } else {
+            tr_host_free(fence, sizeof *fence);
+        }
+    }
+    return home->spare_fences != NULL;
+}
+
+static bool record_event(const tr_stream *stream, CUevent event) {
+    if (stream->kind == TR_STREAM_PERMANENT) {
+        return may_touch(stream) && tr_cuda.cuEventRecord(event, stream->handle) == CUDA_SUCCESS;
+    }
+    return tr_cuda.cuCtxRecordEvent &&
+           tr_cuda.cuCtxRecordEvent(stream->home->context.handle, event) == CUDA_SUCCESS;
+}
+
+static void add_fence(tr_streams *streams, tr_stream *stream) {
+    tr_stream_home *home = stream->home;
+    if (!have_spare_fence(home) || !record_event(stream, home->spare_fences->event)) {
+        return;
+    }
+    tr_fence *fence = home->spare_fences;
+    home->spare_fences = fence->next;
+    fence->epoch = streams->epoch++;
+    fence->next = NULL;
+    *(stream->newest_fence ? &stream->newest_fence->next : &stream->oldest_fence) = fence;
+    stream->newest_fence = fence;
+    stream->fence_count++;
+}
+
+static void pass_fences(tr_stream *stream, uint64_t epoch) {
+    stream->finished_epoch = tr_max(stream->finished_epoch, epoch);
+    while (stream->oldest_fence && stream->oldest_fence->epoch <= epoch) {
+        retire_oldest_fence(stream);
+    }
+}
+
+static void query_fences(tr_stream *stream) {
+    while (stream->oldest_fence &&
+           tr_cuda.cuEventQuery(stream->oldest_fence->event) == CUDA_SUCCESS) {
+        pass_fences(stream, stream->oldest_fence->epoch);
+    }
+}
+
+void tr_stream_fence(tr_streams *streams, tr_stream *stream) {
+    tr_scope scope;
+    if (enter_home(&scope, stream)) {
+        add_fence(streams, stream);
+        tr_scope_leave(&scope);
+    }
+}
+
+void tr_stream_poll_fences(tr_stream *stream) {
+    tr_scope scope;
+    if (stream->oldest_fence && enter_home(&scope, stream)) {
+        query_fences(stream);
+        tr_scope_leave(&scope);
+    }
+}
+
+bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
+    tr_scope scope;
+    if (stream->finished_epoch < epoch && enter_home(&scope, stream)) {
+        query_fences(stream);
+        if (stream->finished_epoch < epoch && !is_fenced(stream, epoch)) {
+            if (may_touch(stream) && tr_cuda.cuStreamQuery(stream->handle) == CUDA_SUCCESS) {
+                pass_fences(stream, streams->epoch++);
+            } else if (stream->fence_count < MOST_OPTIONAL_FENCES) {
+                add_fence(streams, stream);
+                query_fences(stream);
+            }
+        }
+        tr_scope_leave(&scope);
+    }
+    return stream->finished_epoch >= epoch;
+}
+
+static treering_status synchronize_home(tr_streams *streams, const tr_stream_home *home) {
+    streams->synchronization_count++;
+    treering_status status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
+    if (!status) {
+        for (tr_stream *stream = streams->all; stream; stream = stream->next) {
+            if (stream->home == home) {
+                pass_fences(stream, streams->epoch);
+            }
+        }
+        streams->epoch++;
+    }
+    return status;
+}
+
+static void wait_for_fence(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
+    const tr_fence *fence = stream->oldest_fence;
+    while (fence->epoch < epoch) {
+        fence = fence->next;
+    }
+    streams->wait_count++;
+    if (tr_cuda.cuEventSynchronize(fence->event) == CUDA_SUCCESS) {
+        pass_fences(stream, fence->epoch);
+    }
+}
+
+bool tr_stream_wait(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
+    tr_scope scope;
+    if (!tr_stream_has_finished(streams, stream, epoch) && enter_home(&scope, stream)) {
+        if (!is_fenced(stream, epoch)) {
+            add_fence(streams, stream);
+        }
+        if (is_fenced(stream, epoch)) {
+            wait_for_fence(streams, stream, epoch);
+        } else if (stream->kind != TR_STREAM_PERMANENT || may_touch(stream)) {
+            synchronize_home(streams, stream->home);
+        }
+        tr_scope_leave(&scope);
+    }
+    return stream->finished_epoch >= epoch;
+}
+
+static bool counts(const tr_streams *streams, const tr_stream *stream, const tr_stream *except) {
+    return stream != except && stream->home == streams->own_home;
+}
+
+uint64_t tr_streams_quiet_epoch(const tr_streams *streams, const tr_stream *except) {
+    uint64_t quiet_epoch = streams->epoch;
+    for (const tr_stream *stream = streams->all; stream; stream = stream->next) {
+        if (counts(streams, stream, except)) {
+            quiet_epoch = tr_min(quiet_epoch, stream->finished_epoch);
+        }
+    }
+    return quiet_epoch;
+}
+
+uint64_t tr_streams_poll(tr_streams *streams, const tr_stream *except, uint64_t wanted_epoch) {
+    for (tr_stream *stream = streams->all; stream; stream = stream->next) {
+        if (counts(streams, stream, except)) {
+            tr_stream_has_finished(streams, stream, wanted_epoch);
+        }
+    }
+    return tr_streams_quiet_epoch(streams, except);
+}
+
+bool tr_streams_wait(tr_streams *streams, const tr_stream *except, uint64_t epoch) {
+    bool finished = true;
+    for (tr_stream *stream = streams->all; stream; stream = stream->next) {
+        if (counts(streams, stream, except)) {
+            finished &= tr_stream_wait(streams, stream, epoch);
+        }
+    }
+    return finished;
+}
+
+treering_status tr_streams_synchronize(tr_streams *streams) {
+    tr_scope scope;
+    treering_status status = tr_scope_enter(&scope, &streams->own_home->context);
+    if (!status) {
+        status = synchronize_home(streams, streams->own_home);
+        tr_scope_leave(&scope);
+    }
+    return status;
+}

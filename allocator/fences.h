@@ -1,0 +1,32 @@
+/* How far each stream has come.
+ *
+ * Recording an event at every free would cost more than the free. Time is cut into epochs instead:
+ * a free is stamped with the current one, and only when somebody needs to know is the epoch closed
+ * and a fence (an event) recorded behind it. A stream has finished an epoch once all the work that
+ * it was given until the epoch's end is done.
+ */
+#ifndef TR_FENCES_H
+#define TR_FENCES_H
+
+#include "streams.h"
+
+/* None of these three blocks, and none fails: the stream is then merely not known to be further. */
+void tr_stream_fence(tr_streams *streams, tr_stream *stream);
+void tr_stream_poll_fences(tr_stream *stream);
+/* Whether the stream has finished the epoch. If not, sees to it that a later call can tell. */
+bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epoch);
+/* Blocks until it has. False when that is impossible, as during a capture. */
+bool tr_stream_wait(tr_streams *streams, tr_stream *stream, uint64_t epoch);
+
+/* The latest epoch that every stream of the device has finished, leaving out `except` (or NULL).
+ * The second first tries, without blocking, to bring that up to `wanted_epoch`. */
+uint64_t tr_streams_quiet_epoch(const tr_streams *streams, const tr_stream *except);
+uint64_t tr_streams_poll(tr_streams *streams, const tr_stream *except, uint64_t wanted_epoch);
+bool tr_streams_wait(tr_streams *streams, const tr_stream *except, uint64_t epoch);
+/* Waits for the whole device, streams that the heap has never seen included. */
+treering_status tr_streams_synchronize(tr_streams *streams);
+
+void tr_drop_fences(tr_stream *stream);
+void tr_destroy_spare_fences(tr_stream_home *home);
+
+#endif

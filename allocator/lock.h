@@ -1,0 +1,38 @@
+/* A lock for sections that mostly last tens of nanoseconds.
+ *
+ * Releasing is a plain store, which makes it about half the price of a mutex. In exchange nobody
+ * wakes a waiter: it spins, and then polls between sleeps. The lock holds a token that changes at
+ * every fork, so a child never waits for a thread that it did not inherit.
+ */
+#ifndef TR_LOCK_H
+#define TR_LOCK_H
+
+#include <stdatomic.h>
+
+#include "common.h"
+
+typedef struct tr_lock {
+    atomic_uint holder;
+} tr_lock;
+
+/* Never 0. Written only in a new child, which has one thread. */
+extern __attribute__((visibility("hidden"))) unsigned tr_process_token;
+
+TR_COLD void tr_lock_wait(tr_lock *lock);
+
+TR_INLINE bool tr_lock_try(tr_lock *lock) {
+    unsigned token = tr_process_token;
+    return atomic_exchange_explicit(&lock->holder, token, memory_order_acquire) != token;
+}
+
+TR_INLINE void tr_lock_acquire(tr_lock *lock) {
+    if (TR_UNLIKELY(!tr_lock_try(lock))) {
+        tr_lock_wait(lock);
+    }
+}
+
+TR_INLINE void tr_lock_release(tr_lock *lock) {
+    atomic_store_explicit(&lock->holder, 0, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,114 @@
+#include "pending.h"
+
+#include "fences.h"
+
+/* Misses poll anyway. This bounds the events in flight in a heap that has room and never misses. */
+enum { FENCES_BEFORE_POLLING = 32 };
+
+treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CUstream handle,
+                                 bool permanent) {
+    tr_stream *stream = NULL;
+    treering_status status = tr_streams_get(&heap->streams, device, handle, permanent, &stream);
+    if (status || stream == block->lane->stream) {
+        return status;
+    }
+    for (const tr_use *use = block->uses; use; use = use->next) {
+        if (use->stream == stream) {
+            return TREERING_OK;
+        }
+    }
+    if (!tr_slab_reserve(&heap->uses, 1)) {
+        return TR_NO_HOST_MEMORY();
+    }
+    tr_use *use = tr_slab_take(&heap->uses);
+    *use = (tr_use){block->uses, stream, block};
+    block->uses = use;
+    stream->reference_count++;
+    return TREERING_OK;
+}
+
+static void return_to_lane(tr_heap *heap, tr_extent *block) {
+    tr_lane *lane = block->lane;
+    bool small = tr_is_small(block->requested_bytes);
+    uint64_t epoch = block->epoch;
+    lane->stream->reference_count--;
+    if (block->view) {
+        block->view->block_count--;
+        block->view->epoch = tr_max(block->view->epoch, epoch);
+    }
+    for (tr_extent *part = block, *next; part; part = next) {
+        next = part->next;
+        part->epoch = epoch;
+        tr_heap_list_free(heap, lane, small, part);
+    }
+}
+
+static void complete(tr_heap *heap, tr_extent *block) {
+    bool small = tr_is_small(block->requested_bytes);
+    tr_usage_remove(&heap->usage, TR_PENDING_BLOCKS, small, 1);
+    tr_usage_remove(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));
+    heap->listen(heap, (treering_event){.kind = TREERING_EVENT_FREE_COMPLETED,
+                                        .address = block->pointer,
+                                        .size_bytes = block->requested_bytes,
+                                        .stream = block->lane->stream->handle,
+                                        .pool = block->lane->pool});
+    return_to_lane(heap, block);
+}
+
+static void pop_finished_uses(tr_heap *heap, tr_stream *stream) {
+    tr_use *use;
+    while ((use = stream->oldest_use) && use->block->epoch <= stream->finished_epoch) {
+        tr_extent *block = use->block;
+        stream->oldest_use = use->next;
+        stream->reference_count--;
+        tr_slab_give(&heap->uses, use);
+        if (--block->waiting_count == 0) {
+            complete(heap, block);
+        }
+    }
+}
+
+static void queue_use(tr_heap *heap, tr_use *use) {
+    tr_stream *stream = use->stream;
+    if (stream->fence_count >= FENCES_BEFORE_POLLING) {
+        tr_stream_poll_fences(stream);
+        pop_finished_uses(heap, stream);
+    }
+    use->next = NULL;
+    *(stream->oldest_use ? &stream->newest_use->next : &stream->oldest_use) = use;
+    stream->newest_use = use;
+    use->block->waiting_count++;
+    /* If no fence can be recorded now, a later one serves as well. */
+    tr_stream_fence(&heap->streams, stream);
+}
+
+bool tr_heap_retire(tr_heap *heap, tr_extent *block) {
+    if (!block->uses) {
+        return_to_lane(heap, block);
+        return true;
+    }
+    bool small = tr_is_small(block->requested_bytes);
+    tr_usage_add(&heap->usage, TR_PENDING_BLOCKS, small, 1);
+    tr_usage_add(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));
+    block->state = TR_EXTENT_PENDING;
+    block->waiting_count = 0;
+    while (block->uses) {
+        tr_use *use = block->uses;
+        block->uses = use->next;
+        queue_use(heap, use);
+    }
+    return false;
+}
+
+void tr_finish_pending(tr_heap *heap, bool wait) {
+    if (!tr_usage_now(&heap->usage, TR_PENDING_BLOCKS)) {
+        return;
+    }
+    for (tr_stream *stream = heap->streams.all; stream; stream = stream->next) {
+        if (stream->oldest_use) {
+            uint64_t epoch = stream->newest_use->block->epoch;
+            (wait ? tr_stream_wait : tr_stream_has_finished)(&heap->streams, stream, epoch);
+            pop_finished_uses(heap, stream);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+/* Finds out, by trying, which kind of page a device can map at two addresses. */
+#include <stdio.h>
+
+#include "error.h"
+#include "vmm.h"
+
+static treering_status map_one_page_twice(tr_vmm *vmm) {
+    size_t granularity = 0;
+    treering_status status = TR_CALL(cuMemGetAllocationGranularity, &granularity, &vmm->properties,
+                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    if (status) {
+        return status;
+    }
+    vmm->granule_bytes = tr_max(vmm->granule_bytes, granularity);
+    uint64_t page_bytes = vmm->granule_bytes;
+    uint64_t address = 0;
+    if ((status = tr_vmm_reserve(vmm, 2 * page_bytes, &address))) {
+        return status;
+    }
+    CUmemGenericAllocationHandle handle = 0;
+    if (!(status = tr_vmm_create(vmm, page_bytes, &handle))) {
+        size_t mapped = 0;
+        while (mapped < 2 &&
+               !(status = tr_vmm_map(vmm, address + mapped * page_bytes, page_bytes, handle))) {
+            mapped++;
+        }
+        if (!status) {
+            status = tr_vmm_grant(vmm, address, 2 * page_bytes, 2);
+        }
+        tr_vmm_unmap(vmm, address, mapped * page_bytes, mapped);
+        tr_vmm_release(vmm, handle);
+    }
+    tr_vmm_unreserve(vmm, address, 2 * page_bytes);
+    return status;
+}
+
+static treering_status read_attribute(const tr_vmm *vmm, CUdevice_attribute attribute, int *value) {
+    return TR_CALL(cuDeviceGetAttribute, value, attribute, vmm->context.device);
+}
+
+treering_status tr_vmm_probe(tr_vmm *vmm) {
+    int has_vmm = 0;
+    int has_rdma = 0;
+    int has_descriptors = 0;
+    treering_status status;
+    if ((status = read_attribute(vmm, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                                 &has_vmm)) ||
+        (status = read_attribute(vmm, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+                                 &has_rdma)) ||
+        (status =
+             read_attribute(vmm, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                            &has_descriptors))) {
+        return status;
+    }
+    if (!has_vmm) {
+        return TR_FAIL(TREERING_UNSUPPORTED, "device %d has no virtual memory management",
+                       vmm->context.ordinal);
+    }
+    for (int descriptors = has_descriptors != 0; descriptors >= 0; descriptors--) {
+        for (int rdma = has_rdma != 0; rdma >= 0; rdma--) {
+            vmm->properties.requestedHandleTypes =
+                descriptors ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
+            vmm->properties.allocFlags.gpuDirectRDMACapable = (unsigned char)rdma;
+            if (!(status = map_one_page_twice(vmm))) {
+                return TREERING_OK;
+            }
+        }
+    }
+    if (status == TREERING_OUT_OF_MEMORY) {
+        return status;
+    }
+    char cause[160];
+    (void)snprintf(cause, sizeof cause, "%s", treering_last_error());
+    return TR_FAIL(TREERING_UNSUPPORTED, "virtual memory management does not work on device %d: %s",
+                   vmm->context.ordinal, cause);
+}

@@ -1,0 +1,121 @@
+#include "streams.h"
+
+#include <pthread.h>
+
+#include "error.h"
+#include "fences.h"
+#include "host.h"
+
+static treering_status open_home(tr_streams *streams, int device) {
+    tr_stream_home *home = tr_host_alloc(sizeof *home);
+    if (!home) {
+        return TR_NO_HOST_MEMORY();
+    }
+    treering_status status = tr_context_open(&home->context, device);
+    if (status) {
+        tr_host_free(home, sizeof *home);
+        return status;
+    }
+    home->capture_count = &streams->capture_counts[device];
+    streams->homes[device] = home;
+    return TREERING_OK;
+}
+
+treering_status tr_streams_open(tr_streams *streams, int device,
+                                const _Atomic unsigned *capture_counts) {
+    streams->epoch = 1;
+    streams->capture_counts = capture_counts;
+    treering_status status = open_home(streams, device);
+    streams->own_home = streams->homes[device];
+    return status;
+}
+
+void tr_streams_close(tr_streams *streams) {
+    while (streams->all) {
+        tr_streams_forget(streams, streams->all);
+    }
+    for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
+        tr_stream_home *home = streams->homes[device];
+        if (home) {
+            tr_destroy_spare_fences(home);
+            tr_context_close(&home->context);
+            tr_host_free(home, sizeof *home);
+        }
+    }
+}
+
+static tr_stream **bucket_of(tr_streams *streams, uint64_t key) {
+    return &streams->buckets[tr_hash(key) >> (64 - TR_STREAM_BUCKET_BITS)];
+}
+
+static treering_status identify(const tr_stream_home *home, CUstream handle, tr_stream_kind *kind,
+                                uint64_t *key) {
+    tr_scope scope;
+    treering_status status = tr_scope_enter(&scope, &home->context);
+    if (status) {
+        return status;
+    }
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    status = TR_CALL(cuStreamIsCapturing, handle, &capture);
+    if (!status && capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+        unsigned long long id = 0;
+        status = TR_CALL(cuStreamGetId, handle, &id);
+        *kind = TR_STREAM_BY_ID;
+        *key = id;
+    } else {
+        *kind = TR_STREAM_CAPTURING;
+        *key = handle == CU_STREAM_PER_THREAD ? (uint64_t)pthread_self() : (uintptr_t)handle;
+    }
+    tr_scope_leave(&scope);
+    return status;
+}
+
+treering_status tr_streams_get(tr_streams *streams, int device, CUstream handle, bool permanent,
+                               tr_stream **stream) {
+    treering_status status = streams->homes[device] ? TREERING_OK : open_home(streams, device);
+    if (status) {
+        return status;
+    }
+    tr_stream_home *home = streams->homes[device];
+    handle = handle == CU_STREAM_LEGACY ? NULL : handle;
+    tr_stream_kind kind = TR_STREAM_PERMANENT;
+    uint64_t key = (uintptr_t)handle;
+    /* The per-thread handle names another stream on each thread, whatever was promised. */
+    bool known_by_handle = !handle || (permanent && handle != CU_STREAM_PER_THREAD);
+    if (!known_by_handle && (status = identify(home, handle, &kind, &key))) {
+        return status;
+    }
+    tr_stream **bucket = bucket_of(streams, key);
+    for (*stream = *bucket; *stream; *stream = (*stream)->next_in_bucket) {
+        if ((*stream)->key == key && (*stream)->kind == kind && (*stream)->home == home) {
+            return TREERING_OK;
+        }
+    }
+    if (!(*stream = tr_host_alloc(sizeof **stream))) {
+        return TR_NO_HOST_MEMORY();
+    }
+    **stream = (tr_stream){.handle = handle,
+                           .key = key,
+                           .kind = kind,
+                           .home = home,
+                           .finished_epoch = streams->epoch - 1,
+                           .next = streams->all,
+                           .next_in_bucket = *bucket};
+    streams->all = *bucket = *stream;
+    return TREERING_OK;
+}
+
+void tr_streams_forget(tr_streams *streams, tr_stream *stream) {
+    tr_stream **link = &streams->all;
+    while (*link != stream) {
+        link = &(*link)->next;
+    }
+    *link = stream->next;
+    link = bucket_of(streams, stream->key);
+    while (*link != stream) {
+        link = &(*link)->next_in_bucket;
+    }
+    *link = stream->next_in_bucket;
+    tr_drop_fences(stream);
+    tr_host_free(stream, sizeof *stream);
+}

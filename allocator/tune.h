@@ -1,0 +1,3 @@
+#ifndef TUNE
+#define TUNE(name, value) (value)
+#endif

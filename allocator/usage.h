@@ -1,0 +1,72 @@
+/* The heap's running totals. Whatever can be worked out when statistics are read is left out. */
+#ifndef TR_USAGE_H
+#define TR_USAGE_H
+
+#include <treering/inspect.h>
+
+#include "common.h"
+
+typedef struct tr_meter {
+    uint64_t current, peak;
+    uint64_t added;    /* since the totals were reset */
+    uint64_t baseline; /* `current` at that time */
+} tr_meter;
+
+/* One quantity, by treering_size_kind. */
+typedef struct tr_meters {
+    tr_meter of[TREERING_KIND_COUNT];
+} tr_meters;
+
+enum tr_quantity {
+    TR_BLOCKS,
+    TR_REQUESTED_BYTES,
+    TR_ALLOCATED_BYTES,
+    TR_PENDING_BLOCKS, /* the peak of these two is that of pending and live together */
+    TR_PENDING_BYTES,
+    TR_RESERVED_BYTES,
+    TR_PAGES,
+    TR_STRANDED_RANGES,
+    TR_STRANDED_BYTES,
+    TR_QUANTITY_COUNT
+};
+
+typedef struct tr_usage {
+    tr_meters meters[TR_QUANTITY_COUNT];
+    uint64_t stitched_allocations, retries, out_of_memory_count;
+    uint64_t all_time_peak_reserved_bytes;
+} tr_usage;
+
+TR_INLINE unsigned tr_size_kind(bool small) {
+    return TREERING_LARGE - small;
+}
+
+TR_INLINE uint64_t tr_usage_now(const tr_usage *usage, enum tr_quantity quantity) {
+    return usage->meters[quantity].of[TREERING_ALL].current;
+}
+
+TR_INLINE void tr_meter_raise(tr_meter *meter, uint64_t amount) {
+    meter->current += amount;
+    meter->added += amount;
+    meter->peak = tr_max(meter->peak, meter->current);
+}
+
+TR_INLINE void tr_usage_add(tr_usage *usage, enum tr_quantity quantity, bool small,
+                            uint64_t amount) {
+    tr_meter_raise(&usage->meters[quantity].of[TREERING_ALL], amount);
+    tr_meter_raise(&usage->meters[quantity].of[tr_size_kind(small)], amount);
+}
+
+TR_INLINE void tr_usage_remove(tr_usage *usage, enum tr_quantity quantity, bool small,
+                               uint64_t amount) {
+    usage->meters[quantity].of[TREERING_ALL].current -= amount;
+    usage->meters[quantity].of[tr_size_kind(small)].current -= amount;
+}
+
+/* Needed after an allocation while blocks are pending. */
+void tr_usage_note_active_peak(tr_usage *usage);
+void tr_usage_set(tr_usage *usage, enum tr_quantity quantity, bool small, uint64_t amount);
+void tr_usage_read(const tr_usage *usage, treering_stats *stats);
+void tr_usage_reset_peaks(tr_usage *usage);
+void tr_usage_reset_totals(tr_usage *usage);
+
+#endif

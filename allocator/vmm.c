@@ -1,0 +1,145 @@
+#include "vmm.h"
+
+#include "error.h"
+#include "host.h"
+
+/* Smaller pages would multiply the driver calls, whatever the device allows. */
+#define LEAST_GRANULE_BYTES (2 * TR_MIB)
+
+typedef struct tr_refused_call {
+    enum { UNMAP, RELEASE, UNRESERVE } kind;
+    uint64_t target; /* an address or a handle */
+    uint64_t size_bytes;
+    struct tr_refused_call *next;
+} tr_refused_call;
+
+static void count_call(tr_vmm *vmm, uint64_t *counter) {
+    ++*counter;
+    if (vmm->generation) {
+        vmm->calls.last_call_generation = *vmm->generation;
+    }
+}
+
+static bool attempt(tr_vmm *vmm, const tr_refused_call *call) {
+    switch (call->kind) {
+        case UNMAP:
+            count_call(vmm, &vmm->calls.unmap);
+            return tr_cuda.cuMemUnmap(call->target, call->size_bytes) == CUDA_SUCCESS;
+        case RELEASE:
+            count_call(vmm, &vmm->calls.release);
+            return tr_cuda.cuMemRelease(call->target) == CUDA_SUCCESS;
+        default:
+            count_call(vmm, &vmm->calls.address_free);
+            return tr_cuda.cuMemAddressFree(call->target, call->size_bytes) == CUDA_SUCCESS;
+    }
+}
+
+static void drop_oldest_refused(tr_vmm *vmm) {
+    tr_refused_call *call = vmm->refused;
+    vmm->refused = call->next;
+    tr_host_free(call, sizeof *call);
+}
+
+void tr_vmm_retry_refused(tr_vmm *vmm) {
+    while (vmm->refused && attempt(vmm, vmm->refused)) {
+        drop_oldest_refused(vmm);
+    }
+}
+
+/* Calls keep their order: a range cannot be unreserved before it is unmapped. */
+static void give_back(tr_vmm *vmm, tr_refused_call call) {
+    tr_vmm_retry_refused(vmm);
+    if (!vmm->refused && attempt(vmm, &call)) {
+        return;
+    }
+    tr_refused_call **end = &vmm->refused;
+    while (*end) {
+        end = &(*end)->next;
+    }
+    *end = tr_host_alloc(sizeof call);
+    if (*end) {
+        **end = call;
+    }
+}
+
+void tr_vmm_unmap(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count) {
+    if (page_count > 0) {
+        vmm->calls.unmap_handles += page_count;
+        give_back(vmm, (tr_refused_call){UNMAP, address, size_bytes, NULL});
+    }
+}
+
+void tr_vmm_release(tr_vmm *vmm, CUmemGenericAllocationHandle handle) {
+    give_back(vmm, (tr_refused_call){RELEASE, handle, 0, NULL});
+}
+
+void tr_vmm_unreserve(tr_vmm *vmm, uint64_t address, uint64_t size_bytes) {
+    vmm->address_space_bytes -= size_bytes;
+    give_back(vmm, (tr_refused_call){UNRESERVE, address, size_bytes, NULL});
+}
+
+treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *address) {
+    tr_vmm_retry_refused(vmm);
+    CUdeviceptr reserved = 0;
+    count_call(vmm, &vmm->calls.address_reserve);
+    treering_status status =
+        TR_CALL(cuMemAddressReserve, &reserved, size_bytes, vmm->granule_bytes, 0, 0);
+    if (!status) {
+        vmm->address_space_bytes += size_bytes;
+        *address = reserved;
+    }
+    return status;
+}
+
+treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
+                              CUmemGenericAllocationHandle *handle) {
+    tr_vmm_retry_refused(vmm);
+    count_call(vmm, &vmm->calls.create);
+    return TR_CALL(cuMemCreate, handle, size_bytes, &vmm->properties, 0);
+}
+
+treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                           CUmemGenericAllocationHandle handle) {
+    tr_vmm_retry_refused(vmm);
+    if (vmm->refused) {
+        return TR_FAIL(TREERING_DRIVER_ERROR, "the driver keeps refusing to take memory back");
+    }
+    count_call(vmm, &vmm->calls.map);
+    return TR_CALL(cuMemMap, address, size_bytes, 0, handle, 0);
+}
+
+treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                             size_t page_count) {
+    CUmemAccessDesc access[TREERING_MAX_DEVICES];
+    size_t count = 0;
+    for (uint64_t rest = vmm->peers | UINT64_C(1) << vmm->context.ordinal; rest; rest &= rest - 1) {
+        access[count++] = (CUmemAccessDesc){
+            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)tr_lowest_bit(rest)},
+            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    }
+    count_call(vmm, &vmm->calls.set_access);
+    vmm->calls.set_access_handles += page_count;
+    return TR_CALL(cuMemSetAccess, address, size_bytes, access, count);
+}
+
+treering_status tr_vmm_open(tr_vmm *vmm, int device) {
+    treering_status status = tr_context_open(&vmm->context, device);
+    size_t device_bytes = 0;
+    if (!status) {
+        status = TR_CALL(cuDeviceTotalMem, &device_bytes, vmm->context.device);
+    }
+    vmm->device_bytes = device_bytes;
+    vmm->granule_bytes = LEAST_GRANULE_BYTES;
+    vmm->properties = (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+    };
+    return status;
+}
+
+void tr_vmm_close(tr_vmm *vmm) {
+    while (vmm->refused) {
+        drop_oldest_refused(vmm);
+    }
+    tr_context_close(&vmm->context);
+}

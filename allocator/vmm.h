@@ -1,0 +1,43 @@
+/* One device's virtual memory calls, counted. All but open and close need the context's scope.
+ *
+ * Giving something back never fails for the caller: a call that the driver refuses is kept and
+ * tried again later. That keeps every rollback a straight line, and loses nothing.
+ */
+#ifndef TR_VMM_H
+#define TR_VMM_H
+
+#include <treering/inspect.h>
+
+#include "driver.h"
+
+typedef struct tr_vmm {
+    tr_context context;
+    CUmemAllocationProp properties;
+    uint64_t granule_bytes; /* divides every page's size and address */
+    uint64_t device_bytes;
+    uint64_t peers; /* bit N: device N has access too */
+    uint64_t address_space_bytes;
+    treering_driver_calls calls;
+    const _Atomic uint32_t *generation; /* dates the calls; may be NULL */
+    struct tr_refused_call *refused;    /* oldest first */
+} tr_vmm;
+
+treering_status tr_vmm_open(tr_vmm *vmm, int device);
+void tr_vmm_close(tr_vmm *vmm);
+/* Chooses the page properties by trying them, since a device may advertise what it cannot do. */
+treering_status tr_vmm_probe(tr_vmm *vmm);
+
+treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *address);
+treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
+                              CUmemGenericAllocationHandle *handle);
+treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                           CUmemGenericAllocationHandle handle);
+/* Opens mapped pages to the device and its peers. */
+treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
+
+void tr_vmm_unmap(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
+void tr_vmm_release(tr_vmm *vmm, CUmemGenericAllocationHandle handle);
+void tr_vmm_unreserve(tr_vmm *vmm, uint64_t address, uint64_t size_bytes);
+void tr_vmm_retry_refused(tr_vmm *vmm);
+
+#endif

@@ -1,0 +1,147 @@
+/* Describing a device's memory span by span, with the ledger's facts about each live block. */
+#include "allocator.h"
+#include "private_pool.h"
+
+typedef struct walker {
+    const tr_device *device;
+    treering_visitor *visit;
+    void *context;
+    treering_span previous; /* of size 0 when the next span must start a segment */
+} walker;
+
+static treering_span describe_block(const tr_device *device, const tr_extent *block) {
+    treering_span span = {.address = block->pointer,
+                          .size_bytes = tr_block_bytes(block->requested_bytes),
+                          .stream = block->lane->stream->handle,
+                          .pool = block->lane->pool,
+                          .state = TREERING_SPAN_PENDING,
+                          .small = tr_is_small(block->requested_bytes),
+                          .stitched = block->view != NULL};
+    if (block->state == TR_EXTENT_LIVE) {
+        const tr_entry *entry = tr_book_find(device->book, block->pointer);
+        span.state = TREERING_SPAN_LIVE;
+        span.requested_bytes = entry->block.size_bytes;
+        span.generation = entry->block.generation;
+        span.site = entry->block.site;
+    }
+    return span;
+}
+
+static treering_span describe_free(const tr_extent *extent, const tr_lane *lane) {
+    return (treering_span){.address = extent->address,
+                           .size_bytes = extent->size_bytes,
+                           .stream = lane->stream->handle,
+                           .pool = lane->pool,
+                           .state = TREERING_SPAN_FREE,
+                           .small = extent->index == &lane->free[true]};
+}
+
+static void emit(walker *walk, treering_span span) {
+    const treering_span *previous = &walk->previous;
+    span.starts_segment = !previous->size_bytes ||
+                          previous->address + previous->size_bytes != span.address ||
+                          previous->stream != span.stream || previous->small != span.small;
+    walk->previous = span;
+    walk->visit(walk->context, &span);
+}
+
+/* A block may occupy more than it was given: all of its last page, or all of its segment. */
+static void emit_block(walker *walk, const tr_extent *block) {
+    treering_span span = describe_block(walk->device, block);
+    uint64_t occupied_bytes = 0;
+    for (const tr_extent *part = block; part; part = part->next) {
+        occupied_bytes += part->size_bytes;
+    }
+    if (span.stitched) {
+        walk->previous.size_bytes = 0;
+    }
+    emit(walk, span);
+    if (occupied_bytes > span.size_bytes) {
+        emit(walk, (treering_span){.address = span.address + span.size_bytes,
+                                   .size_bytes = occupied_bytes - span.size_bytes,
+                                   .stream = span.stream,
+                                   .pool = span.pool,
+                                   .state = TREERING_SPAN_FREE,
+                                   .small = span.small,
+                                   .stitched = span.stitched});
+    }
+    if (span.stitched) {
+        walk->previous.size_bytes = 0;
+    }
+}
+
+static void walk_arena(walker *walk, const tr_arena *arena, tr_lane *lanes) {
+    for (const tr_region *region = arena->regions; region; region = region->next) {
+        walk->previous.size_bytes = 0;
+        for (const tr_extent *extent = region->first; extent; extent = extent->after) {
+            if (extent->state == TR_EXTENT_FREE) {
+                emit(walk, describe_free(extent, tr_lane_listing(lanes, extent)));
+            } else if (extent->state == TR_EXTENT_LIVE || extent->state == TR_EXTENT_PENDING) {
+                emit_block(walk, extent);
+            }
+        }
+    }
+}
+
+treering_status treering_walk(treering_allocator *allocator, int ordinal, treering_visitor *visit,
+                              void *context) {
+    if (!visit) {
+        return TR_NULL_ARGUMENT();
+    }
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter_if_open(allocator, ordinal, &device);
+    if (status || !device) {
+        return status;
+    }
+    const tr_heap *heap = &device->heap;
+    walker walk = {.device = device, .visit = visit, .context = context};
+    walk_arena(&walk, &heap->arenas[false], heap->lanes);
+    walk_arena(&walk, &heap->arenas[true], heap->lanes);
+    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
+        walk_arena(&walk, &pool->arena, pool->lanes);
+    }
+    tr_device_leave(device);
+    return TREERING_OK;
+}
+
+static tr_entry *entry_containing(const tr_book *book, uint64_t address) {
+    for (size_t i = 0; i <= book->slot_mask; i++) {
+        const treering_block *block = &book->slots[i].block;
+        if (block->address && address - block->address < tr_block_bytes(block->size_bytes)) {
+            return &book->slots[i];
+        }
+    }
+    return NULL;
+}
+
+static tr_entry *enter_container(treering_allocator *allocator, uint64_t address,
+                                 tr_device **device) {
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
+        *device = allocator->devices[tr_lowest_bit(rest)];
+        if (tr_book_enter((*device)->book)) {
+            tr_entry *entry = entry_containing((*device)->book, address);
+            if (entry) {
+                return entry;
+            }
+            tr_device_leave(*device);
+        }
+    }
+    return NULL;
+}
+
+treering_status treering_find(treering_allocator *allocator, const void *address, int *ordinal,
+                              treering_span *span) {
+    if (!allocator || !ordinal || !span) {
+        return TR_NULL_ARGUMENT();
+    }
+    tr_device *device = NULL;
+    tr_entry *entry = NULL;
+    treering_status status = tr_device_enter_owner(allocator, address, &device, &entry);
+    if (status && !(entry = enter_container(allocator, (uintptr_t)address, &device))) {
+        return status;
+    }
+    *ordinal = device->heap.vmm.context.ordinal;
+    *span = describe_block(device, entry->attachment);
+    tr_device_leave(device);
+    return TREERING_OK;
+}
