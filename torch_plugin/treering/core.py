@@ -78,7 +78,7 @@ class Stats(ctypes.Structure):
         c_uint64,
         "pool_reserved_bytes pool_free_bytes largest_free_bytes limit_bytes address_space_bytes "
         "host_bytes view_count stitched_allocations retries out_of_memory_count waits "
-        "device_synchronizations",
+        "device_synchronizations all_time_peak_reserved_bytes",
     )
 
 
