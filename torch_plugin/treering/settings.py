@@ -22,9 +22,13 @@ _DEVICE_BYTES = range(2 << 20, (16 << 40) + 1)
 
 # Read by the simulator, the build or the test tools, which check their values themselves.
 _OTHER_VARIABLES = (
+    "TREERING_SIM_ADDRESS_SPACE",
     "TREERING_SIM_CAPACITY",
+    "TREERING_SIM_CONTEXT",
     "TREERING_SIM_FAIL",
+    "TREERING_SIM_FOREIGN",
     "TREERING_SIM_JOB",
+    "TREERING_SIM_PEER_ACCESS",
     "TREERING_SIM_QUEUE_DEPTH",
     "TREERING_SIM_VMM",
 )
