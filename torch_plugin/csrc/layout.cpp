@@ -125,9 +125,7 @@ std::vector<caching::SegmentInfo> segments(DeviceIndex device, MempoolId_t pool)
         if (pool != MempoolId_t{0, 0} && span.pool_id != pool) {
             continue;
         }
-        // PyTorch's segments have one stream each. A source's must stay whole for its owner.
-        if (span.starts_segment || result.empty() ||
-            (!span.from_source && result.back().stream != span.stream)) {
+        if (span.starts_segment || result.empty()) {
             result.push_back(begin_segment(device, span));
         }
         append_block(result.back(), span);

@@ -3,6 +3,7 @@ CUDA tensor learns why it cannot have it."""
 
 import functools
 import multiprocessing
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -60,12 +61,12 @@ def _guard_receiving() -> None:
             )
         return open_handle(device, handle, *rest)
 
-    torch.UntypedStorage._new_shared_cuda = staticmethod(open_if_possible)  # type: ignore[assignment]
+    torch.UntypedStorage._new_shared_cuda = staticmethod(open_if_possible)  # type: ignore[method-assign]
 
 
 def label_shared_tensors() -> None:
     """Without this, a receiver on PyTorch's allocator blames a future version of PyTorch."""
-    share = torch.UntypedStorage._share_cuda_
+    share: Callable[..., tuple[Any, ...]] = torch.UntypedStorage._share_cuda_
 
     def share_with_label(storage: torch.UntypedStorage) -> tuple[Any, ...]:
         device, handle, *rest = share(storage)

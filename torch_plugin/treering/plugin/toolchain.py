@@ -141,7 +141,7 @@ def _feature_flags() -> list[str]:
 def compile_flags() -> list[str]:
     """For C++ that includes the headers of PyTorch, Python or treering."""
     return [
-        "-std=c++20" if torch.__version__ >= (2, 12) else "-std=c++17",
+        "-std=c++20" if torch.__version__ > "2.11.99" else "-std=c++17",
         "-O2",
         "-DNDEBUG",
         "-fPIC",

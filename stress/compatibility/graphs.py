@@ -1,0 +1,143 @@
+"""CUDA graphs and their pools."""
+
+import torch
+from snapshots import live_blocks
+from support import MIB, block, error_of, is_marked, mark, settle
+
+
+def capture_relay(source, pool=None):
+    """A graph that copies through a temporary, so that a replay writes to freed pool memory."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool):
+        temporary = source.clone()
+        result = temporary.clone()
+        del temporary
+    return graph, result
+
+
+def pool_bytes(pool):
+    segments = torch.cuda.memory_snapshot()
+    return sum(segment["total_size"] for segment in segments if segment["segment_pool_id"] == pool)
+
+
+def check_replay_after_other_allocation_and_empty_cache():
+    for size_bytes in (1000, 3 * MIB):
+        source = block(size_bytes)
+        graph, result = capture_relay(source)
+        for seed in range(3):
+            torch.cuda.empty_cache()
+            others = [mark(block(size_bytes), 9) for _ in range(8)]
+            mark(source, seed)
+            graph.replay()
+            assert is_marked(result, seed)
+            assert all(is_marked(other, 9) for other in others)
+
+
+def check_shared_pools():
+    source = mark(block(24 * MIB), 1)
+    first, first_result = capture_relay(source)
+    alone_bytes = pool_bytes(first.pool())
+    second, second_result = capture_relay(first_result, first.pool())
+    assert pool_bytes(first.pool()) < 2 * alone_bytes
+    del first_result
+    pool = first.pool()
+    del first, second
+    torch.cuda.empty_cache()
+    assert 24 * MIB <= pool_bytes(pool) < alone_bytes
+    assert is_marked(mark(second_result, 2), 2)
+    del second_result
+    torch.cuda.empty_cache()
+    return pool_bytes(pool)
+
+
+def check_pool_handles_and_chained_replay():
+    pool = torch.cuda.graph_pool_handle()
+    source = mark(block(3 * MIB), 1)
+    first, middle = capture_relay(source, pool)
+    second, result = capture_relay(middle, pool)
+    first.replay()
+    second.replay()
+    assert is_marked(result, 1)
+
+
+def check_side_streams_and_frees_during_capture():
+    side = torch.cuda.Stream()
+    source, recorded_before = mark(block(3 * MIB), 1), block(3 * MIB)
+    recorded_before.record_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        main = torch.cuda.current_stream()
+        del recorded_before
+        torch.cuda.memory_stats()
+        staged = source.clone()
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            result = staged.clone()
+        staged.record_stream(side)
+        del staged
+        _overwrites = block(3 * MIB).zero_()
+        main.wait_stream(side)
+    graph.replay()
+    assert is_marked(result, 1)
+    del graph, result, source, _overwrites
+    settle()
+    return torch.cuda.memory_reserved()
+
+
+def check_out_of_memory_during_capture():
+    source = mark(block(1000), 1)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        assert isinstance(error_of(block, 1 << 42), torch.OutOfMemoryError)
+        result = source.clone()
+    graph.replay()
+    assert is_marked(result, 1)
+
+
+def check_checkpoints():
+    stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=pool, stream=stream):
+        tensors = [block(size).zero_() for size in (1000, 3 * MIB, 2000, 24 * MIB)]
+    addresses = {tensor.data_ptr() for tensor in tensors}
+    state = torch._C._cuda_getCheckpointState(0, pool)
+    del tensors[1:]
+    later = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(later, pool=pool, stream=stream):
+        stale = block(5 * MIB).zero_()
+    assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
+
+    storages = [stale.untyped_storage()._cdata], [tensors[0].untyped_storage()._cdata]
+    torch._C._cuda_setCheckpointPoolState(0, state, *storages)
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
+    assert torch._C._has_Standard_Deleter(storages[1][0])
+    segments = [s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == pool]
+    assert {address for address, _ in live_blocks(segments)} == addresses
+    for address in addresses - {tensors[0].data_ptr()}:
+        torch.cuda.caching_allocator_delete(address)
+    del tensors, stale
+    assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
+
+
+def small_model():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 8)
+    return torch.nn.Sequential(*layers).cuda()
+
+
+def train(model, inputs, steps=4):
+    """The losses, which mean something only where kernels run."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    losses = []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = model(inputs).square().mean()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+def check_make_graphed_callables():
+    model, inputs = small_model(), torch.randn(64, 256).cuda()
+    return train(torch.cuda.make_graphed_callables(model, (inputs,)), inputs)

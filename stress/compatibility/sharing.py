@@ -1,0 +1,86 @@
+"""CUDA tensors sent through torch.multiprocessing. One child serves all the checks."""
+
+import functools
+import os
+
+import torch
+import torch.multiprocessing
+from support import MIB, block, is_marked, mark, stitched_block
+
+import treering
+
+
+def serve(connection):
+    held = []
+    while True:
+        try:
+            tensor, seed, keep = connection.recv()
+        except EOFError:
+            return
+        intact = tensor is None or is_marked(tensor, seed)
+        if tensor is not None:
+            mark(tensor, seed + 1)
+        held = [*held, tensor] if keep else []
+        del tensor
+        connection.send((intact, [is_marked(kept, seed + 1) for kept in held if kept is not None]))
+
+
+@functools.cache
+def child():
+    context = torch.multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(theirs,), daemon=True).start()
+    return ours
+
+
+def ask(tensor, seed=0, keep=False):
+    child().send((tensor, seed, keep))
+    assert child().poll(120)
+    return child().recv()
+
+
+def shares_bytes(tensor, seed):
+    return ask(mark(tensor, seed), seed)[0] and is_marked(tensor, seed + 1)
+
+
+def check_small_large_and_sliced_tensors():
+    _before = block(700)
+    tensors = block(1000), block(24 * MIB + 5), block(8 * MIB)[3 * MIB + 1 :], block(0)
+    assert all(shares_bytes(tensor, seed) for seed, tensor in enumerate(tensors))
+    assert shares_bytes(tensors[0], 9)
+
+
+def check_stitched_tensors():
+    stitched, kept = stitched_block()
+    for tensor in kept:
+        mark(tensor, 7)
+    assert shares_bytes(stitched, 1)
+    assert all(is_marked(tensor, 7) for tensor in kept)
+
+
+def check_legacy_pool_tensors():
+    pool = treering.legacy_ipc_pool()
+    with torch.cuda.use_mem_pool(pool):
+        tensors = block(1000), block(3000)
+    assert shares_bytes(tensors[1], 1)
+    del tensors
+    torch.cuda.ipc_collect()
+
+
+def check_a_block_stays_until_the_receiver_lets_go():
+    ask(mark(block(3 * MIB), 1), 1, keep=True)
+    torch.cuda.empty_cache()
+    others = [mark(block(3 * MIB), 5) for _ in range(8)]
+    assert ask(None, 1, keep=True) == (True, [True])
+    del others
+    held_bytes = torch.cuda.memory_allocated()
+    ask(None)
+    torch.cuda.ipc_collect()
+    return held_bytes, torch.cuda.memory_allocated()
+
+
+def check_no_descriptor_is_left_open():
+    shares_bytes(block(1000), 1)
+    before = len(os.listdir("/proc/self/fd"))
+    assert all(shares_bytes(block(1000), seed) for seed in range(30))
+    assert len(os.listdir("/proc/self/fd")) < before + 10
