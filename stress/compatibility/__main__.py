@@ -36,7 +36,8 @@ def main(groups):
             short_name = name.removeprefix("check_")
             if name.startswith("check_") and only in ("", short_name):
                 outcomes[f"{module_name}.{short_name}"] = outcome(check)
-    print(json.dumps(outcomes))
+    # One write, because ranks share their output.
+    sys.stdout.write(json.dumps(outcomes) + "\n")
 
 
 if __name__ == "__main__":

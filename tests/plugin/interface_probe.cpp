@@ -1,0 +1,36 @@
+// Reaches the methods of PyTorch's allocator interface that Python has no way to call.
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+// Counts events by their action.
+EXPORT void attach_tracker(int *counts) {
+    caching::attachAllocatorTraceTracker(
+        [counts](const caching::TraceEntry &entry) { counts[entry.action_]++; });
+}
+
+EXPORT size_t largest_workspace() {
+    size_t size_bytes = 0;
+    caching::cacheInfo(0, &size_bytes);
+    return size_bytes;
+}
+
+EXPORT bool lies_in_its_base_allocation(char *pointer, size_t size_bytes) {
+    size_t base_bytes = 0;
+    const char *base = static_cast<char *>(caching::getBaseAllocation(pointer, &base_bytes));
+    return base <= pointer && pointer + size_bytes <= base + base_bytes;
+}
+
+// The raw interface works only where a block's context is its address.
+EXPORT void *raw_copy_of(const void *pointer, size_t size_bytes) {
+    c10::Allocator *allocator = c10::GetAllocator(c10::kCUDA);
+    void *copy = allocator->raw_allocate(size_bytes);
+    allocator->copy_data(copy, pointer, size_bytes);
+    return copy;
+}
+
+EXPORT void raw_free(void *pointer) {
+    c10::GetAllocator(c10::kCUDA)->raw_deallocate(pointer);
+}

@@ -1,0 +1,43 @@
+"""The methods that only C++ callers reach: cuDNN's cacheInfo, NCCL's trackers, and raw blocks."""
+
+import subprocess
+from pathlib import Path
+
+from treering.plugin import build, toolchain
+
+SCRIPT = """
+    import ctypes, json, sys, torch
+    from ctypes import c_size_t, c_void_p
+
+    torch.cuda.init()
+    probe = ctypes.CDLL(sys.argv[1])
+    probe.largest_workspace.restype, probe.raw_copy_of.restype = c_size_t, c_void_p
+    probe.lies_in_its_base_allocation.restype = ctypes.c_bool
+    counts = (ctypes.c_int * 16)()
+    probe.attach_tracker(counts)
+
+    kept = torch.empty(1000, dtype=torch.uint8, device="cuda")
+    pointer, size = c_void_p(kept.data_ptr()), c_size_t(len(kept))
+    facts = {"base": probe.lies_in_its_base_allocation(pointer, size)}
+    copy = probe.raw_copy_of(pointer, size)
+    facts["allocated"] = torch.cuda.memory_allocated()
+    probe.raw_free(c_void_p(copy))
+    facts["tracked"] = counts[:3]
+
+    # First the driver has the most to offer, and then the cache.
+    facts["workspace_mib"] = []
+    for _ in range(2):
+        workspace_bytes = probe.largest_workspace()
+        torch.empty(workspace_bytes * 3 // 4, dtype=torch.uint8, device="cuda")
+        facts["workspace_mib"].append(round(workspace_bytes / 2**26) * 64)
+    print(json.dumps(facts))
+"""
+
+
+def test_cpp_callers_get_what_pytorchs_allocator_gives(run_script, tmp_path):
+    source, library = Path(__file__).with_name("interface_probe.cpp"), tmp_path / "probe.so"
+    flags = [*build.compile_flags(), "-O0", *build.link_flags()]
+    subprocess.run([*toolchain.compiler(), source, *flags, "-o", library], check=True)
+    expected = {"base": True, "allocated": 2048, "tracked": [2, 1, 1], "workspace_mib": [1024, 768]}
+    for allocator in ("native", "treering"):
+        assert run_script(SCRIPT, library, allocator=allocator, size="1GiB").json == expected

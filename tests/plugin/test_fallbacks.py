@@ -1,0 +1,100 @@
+"""Where the device has no working VMM, and where the shim cannot be compiled."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
+LEAKING = """
+    import json, torch, treering
+    torch.cuda.memory._record_memory_history(stacks="python")
+    kept = [torch.empty(0, device="cuda").resize_(1 << 20)]
+    for _ in range(60):
+        kept.append(torch.empty(1 << 20, device="cuda"))
+        treering.step()
+    actions = [event["action"] for event in torch.cuda.memory._snapshot()["device_traces"][0]]
+    allocated = getattr(torch.accelerator, "memory_allocated", torch.cuda.memory_allocated)()
+    print(json.dumps([torch.cuda.get_allocator_backend(), allocated >> 22, actions.count("alloc")]))
+"""
+
+
+@pytest.mark.parametrize("fault", ["missing", "broken"])
+def test_without_vmm_pytorchs_allocator_is_watched(run_script, fault):
+    run = run_script(LEAKING, env={"TREERING_SIM_VMM": fault})
+    assert run.json == ["native", 61, 61]
+    assert len(re.findall("^treering: CUDA's virtual memory API", run.stderr, re.M)) == 1
+    assert (run.report["allocator"], run.report["verdict"]) == ("native", "leak")
+
+
+STOCK = """
+    import json, sys, torch, treering
+    sys.path.append(sys.argv[1])
+    from support import MIB, block, busy, error_of, is_marked, limited_to, mark, violations
+
+    torch.cuda.memory.change_current_allocator(treering.allocator())
+    facts = {"backend": torch.cuda.get_allocator_backend(), "empty": block(0).data_ptr()}
+    source, copy, side = mark(block(3 * MIB), 1), block(3 * MIB), torch.cuda.Stream()
+    with busy(side):
+        with torch.cuda.stream(side):
+            copy.copy_(source)
+        source.record_stream(side)
+        del source
+        others = [mark(block(3 * MIB), 2) for _ in range(4)]
+    side.synchronize()
+    facts["recorded"] = is_marked(copy, 1)
+    facts["peer"] = is_marked(copy.to("cuda:1"), 1)
+    with limited_to(100 * MIB):
+        facts["errors"] = [repr(error_of(block, size)) for size in (200 * MIB, 1 << 62)]
+    block(200 * MIB)
+    free_bytes = torch.cuda.mem_get_info()[0]
+    torch.cuda.empty_cache()
+    facts["returned"] = torch.cuda.mem_get_info()[0] - free_bytes >= 190 * MIB
+    for _ in range(60):
+        others.append(block(4 * MIB))
+        treering.step()
+    with torch.cuda.stream(side):
+        facts["graph"] = str(error_of(torch.cuda.CUDAGraph().capture_begin))
+    facts["violations"] = violations()
+    print(json.dumps(facts))
+"""
+
+
+def without_compiler(directory):
+    return {"CXX": str(directory / "absent++"), "TREERING_CACHE_DIR": str(directory)}
+
+
+@pytest.fixture(scope="module")
+def stock(run_script, tmp_path_factory):
+    variables = without_compiler(tmp_path_factory.mktemp("cache"))
+    return run_script(STOCK, CHECKS, options=["--sim-devices=2"], env=variables)
+
+
+def test_the_stock_route_says_once_what_is_missing_and_why(stock):
+    assert stock.json["backend"] == "pluggable"
+    (notice,) = re.findall("^treering: running without .*", stock.stderr, re.M)
+    assert "CUDA graphs" in notice and "absent++, which was not found" in notice
+
+
+def test_the_stock_route_keeps_data_safe(stock):
+    assert stock.json["recorded"] and stock.json["peer"] and stock.json["returned"]
+    assert stock.json["empty"] == stock.json["violations"] == 0
+
+
+def test_the_stock_route_raises_out_of_memory(stock):
+    for error in stock.json["errors"]:
+        assert error.startswith("OutOfMemoryError('CUDA out of memory. Tried to allocate")
+
+
+def test_the_stock_route_refuses_graphs(stock):
+    assert "need treering's compiled shim" in stock.json["graph"]
+
+
+def test_the_stock_route_still_finds_leaks(stock):
+    assert (stock.report["allocator"], stock.report["verdict"]) == ("treering", "leak")
+
+
+def test_with_neither_compiler_nor_vmm_the_job_still_runs(run_script, tmp_path):
+    run = run_script(LEAKING, env={**without_compiler(tmp_path), "TREERING_SIM_VMM": "broken"})
+    assert run.json == ["native", 61, 61]
+    assert "virtual memory API" in run.stderr and "cannot watch" in run.stderr

@@ -1,0 +1,212 @@
+"""The ways in, what they leave untouched, and what they say when they cannot work."""
+
+import ctypes.util
+import json
+
+import pytest
+
+SPELLED_OUT = """
+    import json, os, torch, treering
+    from treering import simulation
+
+    def backend():
+        return torch.cuda.get_allocator_backend()
+
+    def refusal(**settings):
+        try:
+            treering.install(**settings)
+        except treering.TreeringError as error:
+            return str(error)
+
+    facts = {}
+    allocator = treering.allocator()
+    facts["after allocator()"] = backend()
+    torch.cuda.memory.change_current_allocator(allocator)
+    facts["after the change"] = backend()
+    treering.install(allocator="native")
+    facts["back to native"] = backend()
+    treering.install(allocator="treering", stitching=False)
+    facts["calls of cuInit"] = simulation.library().treering_sim_call_count(b"cuInit")
+    facts["started"] = torch.cuda.is_initialized()
+
+    if os.fork() == 0:
+        os._exit(torch.empty(3, device="cuda").numel() + (backend() == "treering"))
+    facts["forked child"] = os.waitstatus_to_exitcode(os.wait()[1])
+
+    torch.cuda.set_device(1)
+    kept = torch.empty(1024, device="cuda")
+    facts["contexts"] = [torch._C._cuda_hasPrimaryContext(device) for device in range(2)]
+    facts["accelerator"] = getattr(torch.accelerator, "memory_allocated", lambda: 4096)()
+    facts["fraction"] = torch.cuda.get_per_process_memory_fraction()
+    try:
+        torch.empty(41 << 30, dtype=torch.uint8, device="cuda")
+    except torch.OutOfMemoryError as error:
+        facts["beyond the fraction"] = str(error)
+    torch.cuda.memory._set_allocator_settings("garbage_collection_threshold:0.5")
+    facts["nccl"] = os.environ["NCCL_GRAPH_REGISTER"]
+    facts["again"] = refusal()
+    facts["changed"] = refusal(stitching=True)
+    print(json.dumps(facts))
+"""
+
+
+@pytest.fixture(scope="module")
+def spelled_out(run_python):
+    torch = pytest.importorskip("torch")
+    options = "expandable_segments:True, roundup_power2_divisions:[256:1,>:4]"
+    if torch.__version__ >= "2.10":
+        options += ",per_process_memory_fraction:0.5"
+    variables = {
+        "PYTORCH_CUDA_ALLOC_CONF": options + ",pinned_num_register_threads:2",
+        "NCCL_GRAPH_REGISTER": "1",
+        "MASTER_ADDR": "127.0.0.1",
+    }
+    return run_python(SPELLED_OUT, devices=2, env=variables)
+
+
+def test_only_the_change_swaps_the_allocator(spelled_out):
+    assert spelled_out.json["after allocator()"] == "native"
+    assert spelled_out.json["after the change"] == "treering"
+    assert spelled_out.json["accelerator"] == 4096
+
+
+def test_settings_can_change_until_cuda_starts(spelled_out):
+    assert spelled_out.json["back to native"] == "native"
+    assert spelled_out.json["again"] is None
+    assert "cannot change after CUDA has started" in spelled_out.json["changed"]
+
+
+def test_installing_leaves_cuda_alone(spelled_out):
+    assert spelled_out.json["calls of cuInit"] == 0
+    assert not spelled_out.json["started"]
+    assert spelled_out.json["forked child"] == 4
+
+
+def test_only_the_used_device_gets_a_context(spelled_out):
+    assert spelled_out.json["contexts"] == [False, True]
+
+
+def test_pytorchs_options_are_reported_as_ignored(spelled_out):
+    notice = "ignoring expandable_segments:True, roundup_power2_divisions:[256:1,>:4] in PYTORCH_"
+    assert spelled_out.stderr.count(notice) == 1
+    assert "ignoring garbage_collection_threshold:0.5 in the script's" in spelled_out.stderr
+
+
+def test_a_memory_fraction_in_the_environment_is_honoured(spelled_out):
+    pytest.importorskip("torch", minversion="2.10")
+    assert spelled_out.json["fraction"] == 0.5
+    assert "40.00 GiB allowed" in spelled_out.json["beyond the fraction"]
+
+
+def test_the_users_nccl_setting_is_kept(spelled_out):
+    assert spelled_out.json["nccl"] == "1"
+    assert "keeping your NCCL_GRAPH_REGISTER=1" in spelled_out.stderr
+
+
+def test_installing_too_late_says_so_and_changes_nothing(run_python):
+    run = run_python("""
+        import json, torch, treering
+        kept, errors = torch.empty(1024, device="cuda"), []
+        for way_in in (treering.install, treering.allocator):
+            try:
+                way_in()
+            except treering.TreeringError as error:
+                errors.append(str(error))
+        print(json.dumps([errors, torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated()]))
+    """)
+    errors, *state = run.json
+    assert len(errors) == 2
+    assert all("already started" in error and "before the first" in error for error in errors)
+    assert state == ["native", 4096]
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+def test_no_driver_points_to_the_simulator(run_python):
+    run = run_python("import treering; treering.install()", simulated=False, status=1)
+    assert "no NVIDIA driver" in run.stderr and "--simulate" in run.stderr
+
+
+def test_no_gpu_points_to_the_simulator(run_python):
+    script = "import torch, treering; treering.install(); torch.empty(1, device='cuda')"
+    run = run_python(script, devices=0, status=1)
+    assert "finds no GPU" in run.stderr and "--simulate" in run.stderr
+
+
+def test_another_backend_and_no_caching_in_the_environment(run_script):
+    script = """
+        import json, torch
+        data = torch.arange(1000)
+        assert torch.equal(data.cuda().cpu(), data)
+        print(json.dumps([torch.cuda.get_allocator_backend(), torch.cuda.max_memory_reserved()]))
+    """
+    variables = {
+        "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync",
+        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    }
+    run = run_script(script, env=variables)
+    assert run.json == ["treering", 0]
+    assert "ignoring backend:cudaMallocAsync" in run.stderr
+
+
+CHILDREN = """
+    import json, pickle, subprocess, sys
+    from multiprocessing.reduction import ForkingPickler
+    import torch
+
+    STRANGER = '''
+    import pickle, sys, torch
+    for message in pickle.load(sys.stdin.buffer):
+        try:
+            print(pickle.loads(message).cpu().tolist())
+        except RuntimeError as error:
+            print(error)
+    '''
+
+    def child(connection, tensor):
+        connection.send((torch.cuda.get_allocator_backend(), tensor.cpu().tolist()))
+        connection.send_bytes(ForkingPickler.dumps(tensor.clone()))
+
+    if __name__ == "__main__":
+        import treering
+        treering.install()
+        facts, tensor = {}, torch.tensor([1, 2, 3]).cuda()
+        context = torch.multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=child, args=(theirs, tensor))
+        process.start()
+        facts["child"] = ours.recv()
+        orphan = ours.recv_bytes()
+        process.join()
+        try:
+            pickle.loads(orphan)
+        except RuntimeError as error:
+            facts["sender gone"] = str(error)
+
+        pool = treering.legacy_ipc_pool()
+        with torch.cuda.use_mem_pool(pool):
+            legacy = tensor.clone()
+        messages = pickle.dumps([bytes(ForkingPickler.dumps(t)) for t in (tensor, legacy)])
+        command = [sys.executable, "-c", STRANGER]
+        stranger = subprocess.run(command, input=messages, stdout=subprocess.PIPE, check=True)
+        facts["stranger"] = stranger.stdout.decode().splitlines()
+        print(json.dumps(facts))
+"""
+
+
+@pytest.fixture(scope="module")
+def children(run_python):
+    return run_python(CHILDREN).json
+
+
+def test_a_spawned_child_inherits_install_before_its_arguments_arrive(children):
+    assert children["child"] == ["treering", [1, 2, 3]]
+
+
+def test_a_tensor_whose_sender_has_exited_says_so(children):
+    assert "has exited" in children["sender gone"]
+
+
+def test_a_receiver_without_treering_is_told_the_way_round(children):
+    refusal, from_legacy_pool = children["stranger"]
+    assert "treering.install()" in refusal and "legacy_ipc_pool()" in refusal
+    assert json.loads(from_legacy_pool) == [1, 2, 3]
