@@ -32,7 +32,7 @@ def main(groups):
     outcomes = {}
     for group in groups:
         module_name, _, only = group.partition(".")
-        for name, check in vars(importlib.import_module(module_name)).items():
+        for name, check in list(vars(importlib.import_module(module_name)).items()):
             short_name = name.removeprefix("check_")
             if name.startswith("check_") and only in ("", short_name):
                 outcomes[f"{module_name}.{short_name}"] = outcome(check)

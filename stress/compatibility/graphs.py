@@ -107,10 +107,10 @@ def check_checkpoints():
         stale = block(5 * MIB).zero_()
     assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
 
-    storages = [stale.untyped_storage()._cdata], [tensors[0].untyped_storage()._cdata]
-    torch._C._cuda_setCheckpointPoolState(0, state, *storages)
+    storages = [tensor.untyped_storage()._cdata for tensor in (tensors[0], stale)]
+    torch._C._cuda_setCheckpointPoolState(0, state, storages, storages[:1])
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
-    assert torch._C._has_Standard_Deleter(storages[1][0])
+    assert torch._C._has_Standard_Deleter(storages[0])
     segments = [s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == pool]
     assert {address for address, _ in live_blocks(segments)} == addresses
     for address in addresses - {tensors[0].data_ptr()}:
