@@ -107,15 +107,16 @@ def check_checkpoints():
         stale = block(5 * MIB).zero_()
     assert not torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
 
-    storages = [tensor.untyped_storage()._cdata for tensor in (tensors[0], stale)]
-    torch._C._cuda_setCheckpointPoolState(0, state, storages, storages[:1])
+    heir = torch._C._construct_storage_from_data_pointer(tensors[0].data_ptr(), stale.device, 1000)
+    disowned = [tensor.untyped_storage()._cdata for tensor in (tensors[0], stale)]
+    torch._C._cuda_setCheckpointPoolState(0, state, disowned, [heir._cdata])
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, addresses)
-    assert torch._C._has_Standard_Deleter(storages[0])
+    assert torch._C._has_Standard_Deleter(heir._cdata)
     segments = [s for s in torch.cuda.memory_snapshot() if s["segment_pool_id"] == pool]
     assert {address for address, _ in live_blocks(segments)} == addresses
     for address in addresses - {tensors[0].data_ptr()}:
         torch.cuda.caching_allocator_delete(address)
-    del tensors, stale
+    del tensors, stale, heir
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
 
 

@@ -82,11 +82,9 @@ class Allocator final : public VersionedAllocator {
         }
         const history::Cause cause(caching::RecordContext::ALL);
         for (int device = 0; device < devices::count(); device++) {
-            // A deleted MemPool names itself, and has nothing to return where no pool has memory.
-            if (!(detours[device].load() & kUnprepared) &&
-                (pool == MempoolId_t{0, 0} || read_stats(device).pool_reserved_bytes > 0)) {
-                check(treering_trim(core, device));
-            }
+            // A MemPool names itself as it is deleted.
+            check(pool == MempoolId_t{0, 0} ? treering_trim(core, device)
+                                            : treering_trim_pools(core, device));
         }
     }
     // cuDNN's benchmark sizes its workspace from this.
@@ -189,6 +187,7 @@ class Allocator final : public VersionedAllocator {
         }
         CUDAPluggableAllocator::enablePeerAccess(reader, owner);  // covers cudaMalloc memory only
         check(treering_enable_peer_access(core, owner, reader));
+        ipc::enable_peer_access(owner, reader);
     }
     cudaError_t memcpyAsync(void *to, int to_device, const void *from, int from_device,
                             size_t size_bytes, cudaStream_t stream, bool peer_access) override {

@@ -1,6 +1,7 @@
 #include "ipc.h"
 
 #include <cstring>
+#include <set>
 
 #include "core.h"
 #include "devices.h"
@@ -15,6 +16,12 @@ constexpr std::string_view kTicketPrefix = "\x7ftreering1";
 // Version 1 of PyTorch's own format, for cudaMalloc memory.
 constexpr std::string_view kLegacyPrefix = "\001c";
 
+struct Imports {
+    std::mutex mutex;  // guards the members below
+    std::map<treering_import *, DeviceIndex> devices;
+    std::map<DeviceIndex, std::set<DeviceIndex>> readers;
+};
+
 template <typename Value>
 std::string encode(std::string_view prefix, const Value &value) {
     return std::string(prefix).append(reinterpret_cast<const char *>(&value), sizeof value);
@@ -25,6 +32,32 @@ caching::ShareableHandle share_legacy(void *pointer, void *base) {
     C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, base));
     return {static_cast<char *>(pointer) - static_cast<char *>(base),
             encode(kLegacyPrefix, handle)};
+}
+
+void unmap_pages(treering_import *mapping) {
+    if (forked) {
+        return;
+    }
+    auto &imports = immortal<Imports>();
+    std::unique_lock lock(imports.mutex);
+    imports.devices.erase(mapping);
+    lock.unlock();
+    (void)treering_import_close(mapping);
+}
+
+std::shared_ptr<void> map_pages(const page_server::Pages &pages) {
+    const DeviceIndex device = c10::cuda::current_device();
+    treering_import *mapping = nullptr;
+    void *base = nullptr;
+    check(treering_import_open(device, pages.list.data(), pages.list.size(), &mapping, &base));
+    std::shared_ptr<void> owner(base, [mapping](void * /*base*/) { unmap_pages(mapping); });
+    auto &imports = immortal<Imports>();
+    const std::lock_guard lock(imports.mutex);
+    imports.devices[mapping] = device;
+    for (const DeviceIndex reader : imports.readers[device]) {
+        check(treering_import_enable_peer_access(mapping, reader));
+    }
+    return owner;
 }
 
 }  // namespace
@@ -59,15 +92,18 @@ std::shared_ptr<void> open(const std::string &handle) {
     std::memcpy(&ticket, handle.data() + kTicketPrefix.size(), sizeof ticket);
     page_server::Pages pages;
     page_server::redeem(ticket, pages);
-    treering_import *mapping = nullptr;
-    void *base = nullptr;
-    check(treering_import_open(c10::cuda::current_device(), pages.list.data(), pages.list.size(),
-                               &mapping, &base));
-    return {base, [mapping](void * /*base*/) {
-                if (!forked) {
-                    (void)treering_import_close(mapping);
-                }
-            }};
+    return map_pages(pages);
+}
+
+void enable_peer_access(DeviceIndex owner, DeviceIndex reader) {
+    auto &imports = immortal<Imports>();
+    const std::lock_guard lock(imports.mutex);
+    imports.readers[owner].insert(reader);
+    for (const auto &[mapping, device] : imports.devices) {
+        if (device == owner) {
+            check(treering_import_enable_peer_access(mapping, reader));
+        }
+    }
 }
 
 }  // namespace treering::ipc
