@@ -24,6 +24,7 @@ add_library(treering_simulator SHARED
   driver/stream.c
   driver/transfer.c
   driver/vmm.c
+  libraries/cupti.c
   libraries/math_libraries.c
   libraries/nvml.c
   libraries/pytorch.c
@@ -49,3 +50,11 @@ set_target_properties(treering_simulator_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml SUFFIX .so.1 INSTALL_RPATH $ORIGIN)
 install(TARGETS treering_simulator treering_simulator_nvml
   LIBRARY DESTINATION lib/simulator COMPONENT python)
+
+if(TREERING_BUILD_TESTS)
+  foreach(area capture contents faults memory processes streams threads vmm)
+    treering_add_test(simulator_${area}
+      SOURCES ${PROJECT_SOURCE_DIR}/tests/c/simulator/test_${area}.c
+      LIBRARIES treering_simulator Threads::Threads)
+  endforeach()
+endif()

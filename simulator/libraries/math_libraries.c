@@ -15,11 +15,6 @@ static int launch(CUstream stream) {
     return sim_runtime_launch(stream) == CUDA_SUCCESS ? SUCCESS : EXECUTION_FAILED;
 }
 
-#define DOES_NOTHING(name)      \
-    SIM_EXPORT int name(void) { \
-        return SUCCESS;         \
-    }
-
 /* ---- cuBLAS ---- */
 
 SIM_EXPORT int cublasCreate_v2(blas_handle **handle) {
@@ -45,8 +40,8 @@ SIM_EXPORT int cublasDestroy_v2(blas_handle *handle) {
 PROPERTY(cublasSetStream_v2, cublasGetStream_v2, stream)
 PROPERTY(cublasSetMathMode, cublasGetMathMode, math_mode)
 PROPERTY(cublasSetPointerMode_v2, cublasGetPointerMode_v2, pointer_mode)
-DOES_NOTHING(cublasSetWorkspace_v2)
-DOES_NOTHING(cublasSetSmCountTarget)
+SIM_DOES_NOTHING(cublasSetWorkspace_v2)
+SIM_DOES_NOTHING(cublasSetSmCountTarget)
 
 #define ROUTINE(name)                                \
     SIM_EXPORT int name(const blas_handle *handle) { \
@@ -106,8 +101,8 @@ ROUTINE(cublasGemmStridedBatchedEx)
         *created = &any_descriptor;               \
         return SUCCESS;                           \
     }                                             \
-    DOES_NOTHING(name##Destroy)                   \
-    DOES_NOTHING(name##SetAttribute)
+    SIM_DOES_NOTHING(name##Destroy)               \
+    SIM_DOES_NOTHING(name##SetAttribute)
 
 DESCRIPTOR(cublasLt)
 DESCRIPTOR(cublasLtMatmulDesc)
@@ -181,15 +176,15 @@ SOLVER_64(cusolverDnXsyevBatched, 11)
 SOLVER_64(cusolverDnXsyevd, 11)
 SOLVER_64(cusolverDnXsytrs, 11)
 ROUTINE(cusolverDnXpotrs)
-DOES_NOTHING(cusolverDnCreateGesvdjInfo)
-DOES_NOTHING(cusolverDnDestroyGesvdjInfo)
-DOES_NOTHING(cusolverDnCreateSyevjInfo)
-DOES_NOTHING(cusolverDnDestroySyevjInfo)
-DOES_NOTHING(cusolverDnCreateParams)
-DOES_NOTHING(cusolverDnDestroyParams)
-DOES_NOTHING(cusolverDnXgesvdjSetMaxSweeps)
-DOES_NOTHING(cusolverDnXgesvdjSetSortEig)
-DOES_NOTHING(cusolverDnXgesvdjSetTolerance)
+SIM_DOES_NOTHING(cusolverDnCreateGesvdjInfo)
+SIM_DOES_NOTHING(cusolverDnDestroyGesvdjInfo)
+SIM_DOES_NOTHING(cusolverDnCreateSyevjInfo)
+SIM_DOES_NOTHING(cusolverDnDestroySyevjInfo)
+SIM_DOES_NOTHING(cusolverDnCreateParams)
+SIM_DOES_NOTHING(cusolverDnDestroyParams)
+SIM_DOES_NOTHING(cusolverDnXgesvdjSetMaxSweeps)
+SIM_DOES_NOTHING(cusolverDnXgesvdjSetSortEig)
+SIM_DOES_NOTHING(cusolverDnXgesvdjSetTolerance)
 
 /* ---- cuFFT ---- */
 
@@ -219,6 +214,6 @@ SIM_EXPORT int cufftXtExec(void) {
     return launch(transform_stream);
 }
 
-DOES_NOTHING(cufftDestroy)
-DOES_NOTHING(cufftSetAutoAllocation)
-DOES_NOTHING(cufftSetWorkArea)
+SIM_DOES_NOTHING(cufftDestroy)
+SIM_DOES_NOTHING(cufftSetAutoAllocation)
+SIM_DOES_NOTHING(cufftSetWorkArea)

@@ -32,6 +32,12 @@ static inline CUresult sim_runtime_result(CUresult result) {
 #define SIM_RUNTIME_WITHOUT_CONTEXT(name, parameters, call) \
     SIM_RUNTIME_AFTER(sim_runtime_start(), name, parameters, call)
 
+/* Defines a library function that ignores its arguments. All these libraries call success 0. */
+#define SIM_DOES_NOTHING(name)  \
+    SIM_EXPORT int name(void) { \
+        return 0;               \
+    }
+
 /* Queues a library's kernel, which does nothing. */
 CUresult sim_runtime_launch(CUstream stream);
 

@@ -1,0 +1,240 @@
+/* Each rule of the virtual memory management calls, broken once. */
+#include "support.h"
+
+TEST(sizes_and_addresses_must_be_multiples_of_the_granularity) {
+    CUmemAllocationProp properties = on_device(0);
+    size_t granularity = 0;
+    OK(cuMemGetAllocationGranularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    assert_int_equal(granularity, PAGE);
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr address = 0;
+    BREAKS_RULE(cuMemCreate(&handle, PAGE + 4096, &properties, 0), INVALID);
+    BREAKS_RULE(cuMemCreate(&handle, 0, &properties, 0), INVALID);
+    BREAKS_RULE(cuMemAddressReserve(&address, PAGE / 2, 0, 0, 0), INVALID);
+    BREAKS_RULE(cuMemAddressReserve(&address, PAGE, 3 * PAGE, 0, 0), INVALID);
+    BREAKS_RULE(cuMemMap(reserve(2 * PAGE) + 4096, PAGE, 0, create(PAGE), 0), INVALID);
+}
+
+TEST(a_map_takes_a_whole_handle_at_offset_zero) {
+    CUdeviceptr address = reserve(4 * PAGE);
+    CUmemGenericAllocationHandle handle = create(2 * PAGE);
+    BREAKS_RULE(cuMemMap(address, PAGE, 0, handle, 0), INVALID);
+    BREAKS_RULE(cuMemMap(address, PAGE, PAGE, handle, 0), INVALID);
+    BREAKS_RULE(cuMemMap(address, 3 * PAGE, 0, handle, 0), INVALID);
+    OK(cuMemMap(address, 2 * PAGE, 0, handle, 0));
+}
+
+TEST(a_map_needs_a_reserved_range_that_is_not_mapped) {
+    CUdeviceptr address = reserve(2 * PAGE);
+    CUdeviceptr neighbour = reserve(2 * PAGE);
+    assert_int_equal(neighbour, address + 2 * PAGE);
+    CUmemGenericAllocationHandle handle = create(2 * PAGE);
+    BREAKS_RULE(cuMemMap(neighbour + 2 * PAGE, 2 * PAGE, 0, handle, 0), INVALID);
+    BREAKS_RULE(cuMemMap(address + PAGE, 2 * PAGE, 0, handle, 0), INVALID);
+    OK(cuMemMap(address + PAGE, PAGE, 0, create(PAGE), 0));
+    BREAKS_RULE(cuMemMap(address, 2 * PAGE, 0, handle, 0), INVALID);
+}
+
+TEST(a_mapping_is_inaccessible_until_each_device_is_granted_access) {
+    CUdeviceptr address = reserve(2 * PAGE);
+    OK(cuMemMap(address, PAGE, 0, create(PAGE), 0));
+    BREAKS_RULE(grant(address, 2 * PAGE, 0), INVALID);
+    OK(cuMemMap(address + PAGE, PAGE, 0, create(PAGE), 0));
+    BREAKS_RULE(cuMemsetD8(address, 1, 1), INVALID);
+    OK(grant(address, 2 * PAGE, 0));
+    OK(cuMemsetD8(address, 1, 2 * PAGE));
+
+    OK(cuCtxSetCurrent(contexts[1]));
+    OK(cuCtxEnablePeerAccess(contexts[0], 0));
+    BREAKS_RULE(cuMemsetD8(address, 1, 1), INVALID);
+    OK(grant(address, PAGE, 1));
+    OK(cuMemsetD8(address, 1, PAGE));
+    BREAKS_RULE(cuMemsetD8(address, 1, PAGE + 1), INVALID);
+}
+
+TEST(access_does_not_survive_an_unmap) {
+    CUmemGenericAllocationHandle handle = create(PAGE);
+    CUdeviceptr address = map(handle, PAGE);
+    OK(cuMemUnmap(address, PAGE));
+    BREAKS_RULE(cuMemsetD8(address, 1, 1), INVALID);
+    OK(cuMemMap(address, PAGE, 0, handle, 0));
+    BREAKS_RULE(cuMemsetD8(address, 1, 1), INVALID);
+}
+
+TEST(a_device_without_peer_access_cannot_be_granted_it) {
+    treering_sim_config config = two_devices();
+    config.peer_access = false;
+    start(config);
+    BREAKS_RULE(grant(new_page(), PAGE, 1), CUDA_ERROR_INVALID_DEVICE);
+    assert_int_equal(cuCtxEnablePeerAccess(contexts[1], 0), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+}
+
+TEST(an_unmap_takes_whole_mappings) {
+    CUdeviceptr address = reserve(4 * PAGE);
+    OK(cuMemMap(address, 2 * PAGE, 0, create(2 * PAGE), 0));
+    OK(cuMemMap(address + 2 * PAGE, PAGE, 0, create(PAGE), 0));
+    BREAKS_RULE(cuMemUnmap(address, PAGE), INVALID);
+    BREAKS_RULE(cuMemUnmap(address + PAGE, 2 * PAGE), INVALID);
+    BREAKS_RULE(cuMemUnmap(address, 4 * PAGE), INVALID);
+    assert_int_equal(treering_sim_get_counts().live_mappings, 2);
+    OK(cuMemUnmap(address, 3 * PAGE));
+    assert_int_equal(treering_sim_get_counts().live_mappings, 0);
+}
+
+TEST(an_unmap_fails_under_queued_work_but_not_under_an_alias_of_it) {
+    CUmemGenericAllocationHandle handle = create(PAGE);
+    CUdeviceptr used = map(handle, PAGE);
+    CUdeviceptr alias = map(handle, PAGE);
+    CUstream stream = new_stream();
+    OK(cuMemcpyDtoDAsync(new_page(), used, 4, stream));
+    BREAKS_RULE(cuMemUnmap(used, PAGE), CUDA_ERROR_ILLEGAL_STATE);
+    OK(cuMemUnmap(alias, PAGE));
+    OK(cuStreamSynchronize(stream));
+    OK(cuMemUnmap(used, PAGE));
+}
+
+TEST(released_memory_lasts_until_its_last_mapping_goes) {
+    CUmemGenericAllocationHandle handle = create(PAGE);
+    CUdeviceptr first = map(handle, PAGE);
+    CUdeviceptr second = map(handle, PAGE);
+    OK(cuMemsetD32(first, 7, 1));
+    OK(cuMemRelease(handle));
+    BREAKS_RULE(cuMemRelease(handle), INVALID);
+    BREAKS_RULE(cuMemMap(reserve(PAGE), PAGE, 0, handle, 0), INVALID);
+    OK(cuCtxSynchronize());
+    OK(cuMemUnmap(first, PAGE));
+    assert_int_equal(word_at(second, NULL), 7);
+    assert_int_equal(free_bytes(), 80 * GIB - PAGE);
+    OK(cuMemUnmap(second, PAGE));
+    assert_int_equal(free_bytes(), 80 * GIB);
+}
+
+TEST(an_address_free_must_match_an_unmapped_reservation) {
+    CUdeviceptr address = reserve(2 * PAGE);
+    BREAKS_RULE(cuMemAddressFree(address, PAGE), INVALID);
+    BREAKS_RULE(cuMemAddressFree(address + PAGE, PAGE), INVALID);
+    BREAKS_RULE(cuMemAddressFree(address, 3 * PAGE), INVALID);
+    OK(cuMemMap(address, PAGE, 0, create(PAGE), 0));
+    BREAKS_RULE(cuMemAddressFree(address, 2 * PAGE), INVALID);
+    OK(cuMemUnmap(address, PAGE));
+    OK(cuMemAddressFree(address, 2 * PAGE));
+    BREAKS_RULE(cuMemAddressFree(address, 2 * PAGE), INVALID);
+    assert_int_equal(reserve(PAGE), address);
+}
+
+TEST(aliases_share_bytes_and_a_physical_address) {
+    CUmemGenericAllocationHandle handle = create(PAGE);
+    CUdeviceptr first = map(handle, PAGE);
+    CUdeviceptr second = map(handle, PAGE);
+    OK(cuMemsetD32(first + 64, 0xC0FFEE, 1));
+    assert_int_equal(word_at(second + 64, NULL), 0xC0FFEE);
+
+    treering_sim_location places[3];
+    assert_true(treering_sim_locate(first + 64, &places[0]));
+    assert_true(treering_sim_locate(second + 64, &places[1]));
+    assert_true(treering_sim_locate(new_page() + 64, &places[2]));
+    assert_int_equal(places[0].physical_address, places[1].physical_address);
+    assert_int_not_equal(places[0].physical_address, places[2].physical_address);
+    assert_int_equal(places[0].contiguous_bytes, PAGE - 64);
+    assert_false(treering_sim_locate(reserve(PAGE), &places[0]));
+}
+
+TEST(use_of_two_aliases_must_be_ordered) {
+    CUmemGenericAllocationHandle handle = create(PAGE);
+    CUdeviceptr first = map(handle, PAGE);
+    CUdeviceptr second = map(handle, PAGE);
+    CUstream writer = new_stream();
+    CUstream relay = new_stream();
+    CUstream follower = new_stream();
+    OK(cuMemsetD32Async(first, 1, 16, writer));
+    OK(cuMemsetD32Async(second + 64, 2, 16, new_stream()));
+    OK(cuStreamWaitEvent(relay, recorded_on(writer), 0));
+    OK(cuStreamWaitEvent(follower, recorded_on(relay), 0));
+    OK(cuMemsetD32Async(second, 3, 16, follower));
+    assert_int_equal(treering_sim_get_counts().violations, 0);
+    BREAKS_RULE(cuMemsetD32Async(second, 4, 1, new_stream()), CUDA_SUCCESS);
+}
+
+TEST(an_address_range_is_one_mapping) {
+    CUdeviceptr address = reserve(3 * PAGE);
+    OK(cuMemMap(address, PAGE, 0, create(PAGE), 0));
+    OK(cuMemMap(address + PAGE, 2 * PAGE, 0, create(2 * PAGE), 0));
+    CUdeviceptr base = 0;
+    size_t size_bytes = 0;
+    OK(cuMemGetAddressRange(&base, &size_bytes, address + 2 * PAGE + 5));
+    assert_int_equal(base, address + PAGE);
+    assert_int_equal(size_bytes, 2 * PAGE);
+}
+
+TEST(the_shareable_type_is_fixed_at_creation) {
+    int file = -1;
+    BREAKS_RULE(cuMemExportToShareableHandle(&file, create(PAGE),
+                                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
+                INVALID);
+}
+
+TEST(legacy_ipc_does_not_cover_vmm_memory) {
+    CUipcMemHandle handle;
+    BREAKS_RULE(cuIpcGetMemHandle(&handle, new_page()), INVALID);
+}
+
+TEST(calls_need_a_live_current_context) {
+    CUdeviceptr address = 0;
+    OK(cuCtxPopCurrent(NULL));
+    BREAKS_RULE(cuMemAddressReserve(&address, PAGE, 0, 0, 0), CUDA_ERROR_INVALID_CONTEXT);
+    BREAKS_RULE(cuStreamQuery(NULL), CUDA_ERROR_INVALID_CONTEXT);
+    OK(cuCtxPushCurrent(contexts[0]));
+    OK(cuDevicePrimaryCtxRelease(0));
+    BREAKS_RULE(cuMemAddressReserve(&address, PAGE, 0, 0, 0), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    BREAKS_RULE(cuDevicePrimaryCtxRelease(0), CUDA_ERROR_INVALID_CONTEXT);
+}
+
+TEST(calls_are_counted_and_priced_per_handle) {
+    CUdeviceptr address = reserve(34 * PAGE);
+    CUmemGenericAllocationHandle large = create(32 * PAGE);
+    OK(cuMemMap(address, 32 * PAGE, 0, large, 0));
+    OK(cuMemMap(address + 32 * PAGE, PAGE, 0, create(PAGE), 0));
+    OK(grant(address, 33 * PAGE, 0));
+    OK(cuMemUnmap(address, 33 * PAGE));
+    OK(cuMemRelease(large));
+    treering_sim_counts counts = treering_sim_get_counts();
+    assert_int_equal(counts.modelled_ns, 1000 * (2 + 2 * (29 + 2 + 38 + 34) + 23));
+    assert_int_equal(counts.memory_calls, 8);
+    assert_int_equal(counts.live_handles, 1);
+    assert_int_equal(counts.physical_bytes, PAGE);
+    assert_int_equal(counts.reserved_address_bytes, 34 * PAGE);
+    assert_int_equal(treering_sim_call_count("cuMemMap"), 2);
+    assert_int_equal(treering_sim_call_count("cuMemSetAccess"), 1);
+}
+
+TEST(the_first_violation_is_described) {
+    BREAKS_RULE(cuMemUnmap(reserve(PAGE), PAGE), INVALID);
+    BREAKS_RULE(cuMemRelease(1), INVALID);
+    char first[256];
+    assert_int_equal(treering_sim_violations(first, sizeof first), 2);
+    assert_string_equal(first, "cuMemUnmap: 0x800000000000 is not mapped");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        CASE(sizes_and_addresses_must_be_multiples_of_the_granularity),
+        CASE(a_map_takes_a_whole_handle_at_offset_zero),
+        CASE(a_map_needs_a_reserved_range_that_is_not_mapped),
+        CASE(a_mapping_is_inaccessible_until_each_device_is_granted_access),
+        CASE(access_does_not_survive_an_unmap),
+        CASE(a_device_without_peer_access_cannot_be_granted_it),
+        CASE(an_unmap_takes_whole_mappings),
+        CASE(an_unmap_fails_under_queued_work_but_not_under_an_alias_of_it),
+        CASE(released_memory_lasts_until_its_last_mapping_goes),
+        CASE(an_address_free_must_match_an_unmapped_reservation),
+        CASE(aliases_share_bytes_and_a_physical_address),
+        CASE(use_of_two_aliases_must_be_ordered),
+        CASE(an_address_range_is_one_mapping),
+        CASE(the_shareable_type_is_fixed_at_creation),
+        CASE(legacy_ipc_does_not_cover_vmm_memory),
+        CASE(calls_need_a_live_current_context),
+        CASE(calls_are_counted_and_priced_per_handle),
+        CASE(the_first_violation_is_described),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
