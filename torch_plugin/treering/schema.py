@@ -24,6 +24,7 @@ Cause = Literal[
 WarningKind = Literal[
     "cuda_in_dataloader_worker", "growth_levelled_off", "outside_allocator_growth", "host_growth"
 ]
+Ending = Literal["running", "exit", "exception", "sigterm"]
 OutOfMemoryCause = Literal["leak", "step_too_large", "stranded", "outside_allocator"]
 
 
@@ -170,7 +171,7 @@ class Report(TypedDict):
     command: list[str]
     pid: int
     rank: int | None
-    ended: Literal["running", "exit", "exception", "sigterm"]
+    ended: Ending
     generations: int
     ticks: list[str]
     """What began generations: "manual", "batch", "module", "backward" or "optimizer"."""

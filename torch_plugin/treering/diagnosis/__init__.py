@@ -1,74 +1,113 @@
-"""Counts generations, judges growth, and finds who holds it."""
+"""Counts generations, judges growth, and finds who holds it.
 
+Facts are collected in `history`, judged in `judge` and put into words in `wording`. `session` ties
+them to the running job. Importing this package does not import PyTorch.
+"""
+
+from __future__ import annotations
+
+import atexit
 import os
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from treering import schema, settings, simulation
+from treering import job, schema, settings
+from treering.diagnosis import report_file, reporting
+
+if TYPE_CHECKING:
+    from treering.diagnosis.session import Session
+    from treering.plugin import Backend
+
+_session: Session | None = None
+_finished_in: int | None = None
 
 
-def start() -> None:
+def _is_compiling() -> bool:
+    return False
+
+
+def start(shim: ModuleType | None = None) -> None:
     """Prepares the process for a report. Idempotent, and does not touch CUDA."""
+    global _session, _is_compiling
+    if _session is None:
+        import torch
+
+        from treering.diagnosis.session import Session
+
+        _session, _is_compiling = Session(), torch.compiler.is_dynamo_compiling
+        atexit.register(_finish_if_used)
+        os.register_at_fork(after_in_child=_session.after_fork)
+    _session.listen(shim)
 
 
-def attach(backend: Any) -> None:
+def attach(backend: Backend) -> None:
     """Follows the backend's allocations from now on."""
+    start(backend.shim)
+    assert _session is not None
+    _session.attach(backend)
+    # A child that multiprocessing forked ends without running atexit's handlers.
+    if "multiprocessing" in sys.modules:
+        import multiprocessing.util
+
+        if multiprocessing.parent_process() is not None:
+            multiprocessing.util.Finalize(None, _finish_if_used, exitpriority=0)
 
 
 def step() -> None:
-    """Starts the next generation, and ends the automatic ones."""
+    """Starts the next generation, and ends the automatic ones.
+
+    Inside a compiled graph it does nothing, since a tick would have to break the graph.
+    """
+    if not _is_compiling() and _session is not None:
+        _session.step()
 
 
 def reset() -> None:
     """Forgets the run so far, so that later reports cover only what follows."""
-
-
-def metrics() -> dict[str, float]:
-    """Flat figures for a logger."""
-    return {}
-
-
-def finish() -> None:
-    """Prints and writes the final report, once."""
+    if _session is not None:
+        _session.reset()
 
 
 def report() -> schema.Report:
     """The report on the run so far."""
-    return schema.Report(
-        format=schema.FORMAT,
-        simulated=simulation.active(),
-        allocator=settings.current().allocator,
-        fallback_reason="",
-        command=list(sys.argv),
-        pid=os.getpid(),
-        rank=None,
-        ended="running",
-        generations=0,
-        ticks=[],
-        verdict="inconclusive",
-        summary="No device memory was allocated.",
-        findings=[],
-        warnings=[],
-        out_of_memory=None,
-        memory=schema.Memory(
-            peak_requested_bytes=0,
-            peak_reserved_bytes=0,
-            live_bytes=0,
-            reserved_bytes=0,
-            devices=[],
-        ),
-        fit=None,
-        driver=None,
-        cohorts=[],
-        live_sites=[],
-        timeline=schema.Timeline(
-            generation=[],
-            floor_bytes=[],
-            peak_bytes=[],
-            live_bytes=[],
-            reserved_bytes=[],
-            band_generations=1,
-            bands=[],
-        ),
-        missing=[],
-    )
+    return _session.report() if _session else reporting.empty_report()
+
+
+def metrics() -> dict[str, float]:
+    """Flat figures for a logger. Growth is as last judged, so the call costs little."""
+    return _session.metrics() if _session else reporting.metrics(0, None, [])
+
+
+def stay_silent() -> None:
+    """For a DataLoader worker, whose main process speaks for it."""
+    if _session is not None:
+        _session.stay_silent()
+
+
+def finish() -> None:
+    """Writes and prints the final report, once."""
+    global _finished_in
+    from treering.render import terminal
+
+    if _finished_in == os.getpid():
+        return
+    _finished_in = os.getpid()
+    final = _session.final_report() if _session else reporting.empty_report()
+    final["ended"] = "exception" if hasattr(sys, "last_value") else "exit"
+    job.note_verdict(final["verdict"])
+    if (path := settings.current().report) is not None:
+        try:
+            report_file.write(job.own_path(path), final)
+        except OSError as error:
+            terminal.print_notice(f"cannot write the report to {path}: {error.strerror}")
+    terminal.print_report(final)
+
+
+def _finish_if_used() -> None:
+    assert _session is not None
+    try:
+        if _session.has_something_to_say():
+            finish()
+    finally:
+        _session.close()

@@ -1,0 +1,68 @@
+"""Tells the user's code from libraries', by file name. The shim applies the same rules."""
+
+import enum
+import functools
+import importlib.util
+import os
+import sysconfig
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+OWN_DIRECTORY = str(Path(__file__).parent.parent) + os.sep
+
+
+class Author(enum.IntEnum):
+    """A site is the innermost line of the highest kind on the stack."""
+
+    RUNTIME = 0
+    """Python, PyTorch, their generated code, and treering."""
+    LIBRARY = 1
+    USER = 2
+
+
+class Line(NamedTuple):
+    """A line of code. Line 0 stands for memory that no Python code allocated."""
+
+    file: str
+    line: int
+    function: str
+
+
+@functools.cache
+def rules() -> list[tuple[str, Author]]:
+    """The first fragment that a file's name contains decides. Any other file is the user's."""
+    torch = importlib.util.find_spec("torch")
+    torch_directories = list(torch.submodule_search_locations or ()) if torch else []
+    generated = ["<frozen ", "<eval_with_key>", "/torchinductor_"]
+    installed = ["/site-packages/", "/dist-packages/", sysconfig.get_path("scripts") + os.sep]
+    return [
+        *((directory + os.sep, Author.RUNTIME) for directory in torch_directories),
+        *((fragment, Author.RUNTIME) for fragment in (OWN_DIRECTORY, *generated)),
+        *((fragment, Author.LIBRARY) for fragment in installed),
+        (sysconfig.get_path("stdlib") + os.sep, Author.RUNTIME),
+    ]
+
+
+@functools.lru_cache(maxsize=16384)
+def author_of(file: str) -> Author:
+    return next((author for fragment, author in rules() if fragment in file), Author.USER)
+
+
+def stack(frame: FrameType | None) -> list[FrameType]:
+    """The frame and its callers, outermost first, without treering's own."""
+    frames = []
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(OWN_DIRECTORY):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def responsible_line(frame: FrameType | None) -> Line | None:
+    """The user's innermost line, or else a library's."""
+    frames = [f for f in stack(frame) if author_of(f.f_code.co_filename) > Author.RUNTIME]
+    if not frames:
+        return None
+    chosen = max(reversed(frames), key=lambda f: author_of(f.f_code.co_filename))
+    return Line(chosen.f_code.co_filename, chosen.f_lineno, chosen.f_code.co_name)

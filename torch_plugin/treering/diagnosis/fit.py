@@ -1,0 +1,108 @@
+"""What the peak is made of, and the smallest device that would hold it."""
+
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from treering import schema
+from treering.diagnosis import objects, tensors
+
+_GIB = 1 << 30
+_CONTEXT_ALLOWANCE_BYTES = _GIB
+_COMMON_DEVICES_GIB = (4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 96, 140, 180)
+_MOST_OWNERS = 32
+_LEFT_OUT_OF_SIMULATION = [
+    "the real size of the CUDA context and its kernels",
+    "cuDNN's and NCCL's workspaces",
+    "allocations whose size depends on tensor values",
+    "other processes",
+]
+
+
+def _module_parameters(module: object) -> Iterator[Any]:
+    pending, seen = [module], {id(module)}
+    while pending:
+        attributes = objects.instance_dict(pending.pop())
+        yield from (value for _, value in objects.items(attributes.get("_parameters")))
+        for _, child in objects.items(attributes.get("_modules")):
+            if id(child) not in seen:
+                seen.add(id(child))
+                pending.append(child)
+
+
+def _optimizer_parameters(optimizer: object) -> Iterator[Any]:
+    for group in objects.elements(objects.instance_dict(optimizer).get("param_groups")):
+        yield from objects.elements(dict(objects.items(group)).get("params"))
+
+
+def _optimizer_state(optimizer: object) -> Iterator[Any]:
+    for _, state in objects.items(objects.instance_dict(optimizer).get("state")):
+        for _, value in objects.items(state):
+            yield from objects.elements(value) or [value]
+
+
+def _local_part(tensor: Any) -> Any:
+    """A distributed tensor's memory is that of its shard."""
+    is_plain = type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter
+    return tensor if is_plain else objects.instance_dict(tensor).get("_local_tensor", tensor)
+
+
+class Composition:
+    """The most that parameters, gradients and optimizer state have taken on each device."""
+
+    def __init__(self) -> None:
+        self._owners: dict[int, weakref.ref[Any]] = {}
+        self._steps = 0
+        self._bytes: Counter[tuple[str, int]] = Counter()
+
+    def note(self, owner: object, is_optimizer: bool) -> None:
+        """Measures for each new module or optimizer, and after ever rarer optimizer steps."""
+        self._steps += is_optimizer
+        is_new = id(owner) not in self._owners and len(self._owners) < _MOST_OWNERS
+        if is_new:
+            self._owners[id(owner)] = weakref.ref(owner)
+        if is_new or (is_optimizer and self._steps.bit_count() == 1 and self._steps >= 8):
+            self.measure()
+
+    def measure(self) -> None:
+        owners = [reference() for reference in self._owners.values()]
+        optimizers = [owner for owner in owners if objects.is_a(owner, torch.optim.Optimizer)]
+        parameters = {id(p): p for owner in owners for p in _module_parameters(owner)}
+        parameters |= {id(p): p for each in optimizers for p in _optimizer_parameters(each)}
+        counted: set[int] = set()
+        measured: Counter[tuple[str, int]] = Counter()
+        with tensors.undisturbed():
+            for part, members in (
+                ("parameters", parameters.values()),
+                ("gradients", map(tensors.gradient_of, parameters.values())),
+                ("state", (value for each in optimizers for value in _optimizer_state(each))),
+            ):
+                for tensor in filter(tensors.is_tensor, map(_local_part, members)):
+                    for extent in tensors.extents(tensor):
+                        if extent.address not in counted:
+                            counted.add(extent.address)
+                            measured[part, tensors.device_of(tensor)] += extent.size_bytes
+        self._bytes |= measured
+
+    def fit(self, device: schema.Device, simulated: bool) -> schema.Fit:
+        remaining_bytes = device["peak_requested_bytes"]
+        parts = []
+        for part in ("parameters", "gradients", "state"):
+            parts.append(min(remaining_bytes, self._bytes[part, device["index"]]))
+            remaining_bytes -= parts[-1]
+        needed_bytes = device["peak_reserved_bytes"] + _CONTEXT_ALLOWANCE_BYTES
+        sizes = (size * _GIB for size in _COMMON_DEVICES_GIB)
+        return schema.Fit(
+            peak_bytes=device["peak_requested_bytes"],
+            parameter_bytes=parts[0],
+            gradient_bytes=parts[1],
+            optimizer_state_bytes=parts[2],
+            other_bytes=remaining_bytes,
+            context_allowance_bytes=_CONTEXT_ALLOWANCE_BYTES,
+            needed_bytes=needed_bytes,
+            smallest_device_bytes=next((size for size in sizes if size >= needed_bytes), None),
+            left_out=list(_LEFT_OUT_OF_SIMULATION) if simulated else ["other processes"],
+        )

@@ -1,0 +1,253 @@
+"""Decides what is a leak or a buildup. Works on series alone, and imports no PyTorch.
+
+A false alarm costs more than a miss, so growth has to be sustained, not slowing, larger than the
+series' own noise, and not explained by its holder or by inputs that are themselves growing.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from treering.diagnosis.evidence import Holder, Purpose, Scope, Trend
+from treering.diagnosis.staircase import Moment, Ramp, Staircase, measure
+from treering.schema import Verdict
+
+Kind = Literal["leak", "buildup"]
+
+LEAST_GENERATIONS = 10
+"""For calling a run clean."""
+ENOUGH_GENERATIONS = 20
+"""For any verdict."""
+SUSPECT_RISES = 4
+SUSTAINED_RISES = 12
+_BUILDUP_RISES = 26
+RISES_AT_OUT_OF_MEMORY = 3
+_EVEN = 0.75
+_ALIGNMENT_BYTES = 512
+
+UNKNOWN_HOLDER = Holder("", "not found", "unknown")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One origin's growth under one holder."""
+
+    kind: Kind
+    trend: Trend
+    ramp: Ramp
+    staircase: Staircase
+    holder: Holder = UNKNOWN_HOLDER
+    share: float = 1.0
+
+    @property
+    def bytes_per_generation(self) -> float:
+        return self.ramp.bytes_per_generation * self.share
+
+    @property
+    def retained_bytes(self) -> int:
+        return round(self.ramp.gained_bytes * self.share)
+
+    @property
+    def is_one_growing_block(self) -> bool:
+        return self.staircase is self.trend.all_bytes
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The parts that share a holder, largest first."""
+
+    parts: Sequence[Part]
+
+    @property
+    def main(self) -> Part:
+        return self.parts[0]
+
+    @property
+    def kind(self) -> Kind:
+        return self.main.kind
+
+    @property
+    def bytes_per_generation(self) -> float:
+        return sum(part.bytes_per_generation for part in self.parts)
+
+    @property
+    def occupied_bytes_per_generation(self) -> float:
+        """A block takes at least its alignment, so that scalars fill a device 128 times faster."""
+        blocks = sum(
+            part.share * part.ramp.gain / part.ramp.duration
+            for part in self.parts
+            if not part.is_one_growing_block
+        )
+        return max(self.bytes_per_generation, blocks * _ALIGNMENT_BYTES)
+
+    @property
+    def retained_bytes(self) -> int:
+        return sum(part.retained_bytes for part in self.parts)
+
+
+def _is_going_on(ramp: Ramp) -> bool:
+    return ramp.pause <= max(3, 2 * ramp.longest_recent_gap, ramp.duration / 10)
+
+
+def _is_sustained(ramp: Ramp, now: Moment) -> bool:
+    run = now.trained if ramp.in_training else now.generation
+    if ramp.rises >= SUSTAINED_RISES:
+        is_slowing = ramp.late_to_early < 0.5 and ramp.evenness < _EVEN
+        return ramp.duration >= min(run / 10, 100) and not is_slowing
+    # A few rises are a leak only if they are regular and span the run, like one in each epoch.
+    if ramp.rises < SUSPECT_RISES or ramp.duration < max(run / 2, ENOUGH_GENERATIONS):
+        return False
+    is_regular = ramp.evenness >= 0.9 or ramp.rises > SUSPECT_RISES + 1
+    return is_regular and 0.5 <= ramp.late_to_early <= 3
+
+
+def sustained_growth(staircase: Staircase, now: Moment) -> Ramp | None:
+    """The series' growth, if it is of the kind that does not stop by itself."""
+    if staircase.height < SUSPECT_RISES:
+        return None
+    rises, released = staircase.rises, staircase.longest_release
+    if released is not None:
+        # What was released before will be again, so only what survived a release counts.
+        release = staircase.last_release_moment
+        usual = released.last_generation - released.first_generation + 1
+        if now.generation - release.generation <= 3 * usual + released.pause:
+            rises, now = [rise for rise in rises if rise.moment < release], release
+    ramp = measure(rises, now)
+    if ramp is None or ramp.bytes_per_generation <= 0:
+        return None
+    exceeds_noise = ramp.gain > 2 * staircase.largest_fall or ramp.evenness >= _EVEN
+    return ramp if exceeds_noise and _is_going_on(ramp) and _is_sustained(ramp, now) else None
+
+
+def _recent_growth(staircase: Staircase, now: Moment, least_rises: int) -> Ramp | None:
+    """Any growth that is going on, however short or uneven."""
+    ramp = measure(staircase.rises, now) if staircase.height >= least_rises else None
+    if ramp is None or ramp.rises < least_rises or ramp.bytes_per_generation <= 0:
+        return None
+    return ramp if _is_going_on(ramp) else None
+
+
+def _released_growth(staircase: Staircase) -> Ramp | None:
+    ramp = staircase.longest_release
+    if ramp is None or ramp.rises < _BUILDUP_RISES or ramp.bytes_per_generation <= 0:
+        return None
+    # A buffer that filled, and stayed full for long before it went, was bounded.
+    return ramp if ramp.pause <= ramp.duration / (2 if ramp.in_training else 0.1) else None
+
+
+def _most_rises(staircase: Staircase) -> int:
+    released = staircase.longest_release
+    return max(staircase.height, released.rises if released else 0)
+
+
+def count_grows(trend: Trend) -> bool:
+    """Whether more blocks, rather than larger ones, explain the rises of its bytes."""
+    counted = _most_rises(trend.block_count)
+    return counted >= SUSTAINED_RISES or 2 * counted >= _most_rises(trend.all_bytes)
+
+
+def rises_of(trend: Trend) -> int:
+    """How often it has risen without falling back."""
+    return (trend.block_count if count_grows(trend) else trend.all_bytes).height
+
+
+def is_worth_judging(trend: Trend) -> bool:
+    """False for nearly every origin of a healthy job."""
+    return max(_most_rises(trend.block_count), _most_rises(trend.all_bytes)) >= SUSPECT_RISES
+
+
+def _parts_of(trend: Trend, now: Moment, out_of_memory: bool) -> Iterator[Part]:
+    staircase = trend.block_count if count_grows(trend) else trend.all_bytes
+    if out_of_memory:
+        growing = _recent_growth(staircase, now, RISES_AT_OUT_OF_MEMORY)
+    else:
+        growing = sustained_growth(staircase, now)
+    if growing is not None:
+        yield Part("leak", trend, growing, staircase)
+    elif (released := _released_growth(staircase)) is not None:
+        yield Part("buildup", trend, released, staircase)
+
+
+def _feeds_itself(trend: Trend) -> bool:
+    """Whether the statement's result is held under a name that it also reads."""
+    names = (re.findall(r"[^\W\d]\w*", holder.path) for holder in trend.holders)
+    return any(found and found[-1] in trend.operands for found in names)
+
+
+def _is_accumulation(part: Part, reshaped: Sequence[Part]) -> bool:
+    """Tells `x = cat([x, new])` from inputs that get longer, which make many tensors grow."""
+    trend = part.trend
+    others = sum(
+        other.bytes_per_generation
+        for other in reshaped
+        if other.trend is not trend and not other.trend.concatenates
+    )
+    evidence = trend.concatenates + _feeds_itself(trend)
+    if evidence == 2:
+        together = sum(other.bytes_per_generation for other in reshaped if other.trend.concatenates)
+        return others <= 4 * max(together, part.bytes_per_generation)
+    return evidence == 1 and not others
+
+
+def _in_view_of_holder(part: Part, now: Moment, room_bytes: float) -> Part | None:
+    """Drops or demotes growth that its holder explains."""
+    holder, ramp = part.holder, part.ramp
+    if holder.purpose is Purpose.MODEL_STATE:
+        return None
+    if holder.fullness and part.trend.bytes_at_search / holder.fullness <= room_bytes:
+        return None
+    if part.kind == "leak" and room_bytes > 0:
+        is_gone = part.trend.live_bytes < ramp.gained_bytes / 2
+        # A function's variables go when it returns. That ends a leak, and does not excuse it.
+        is_final_pass = not ramp.in_training and 2 * ramp.duration < now.generation
+        was_let_go = holder.scope in (Scope.GLOBAL, Scope.LIBRARY_LOCAL) or is_final_pass
+        if (is_gone and was_let_go) or holder.purpose is Purpose.DECODING_CACHE:
+            if ramp.rises < _BUILDUP_RISES:
+                return None
+            part = replace(part, kind="buildup")
+    return None if part.kind == "buildup" and holder.scope is Scope.LIBRARY_LOCAL else part
+
+
+def judge(trends: Iterable[Trend], now: Moment, room_bytes: float) -> list[Growth]:
+    """The leaks and buildups, largest first. `room_bytes` is 0 if memory has just run out."""
+    trends = list(trends)
+    parts = [part for trend in trends for part in _parts_of(trend, now, room_bytes <= 0)]
+    reshaped = [part for part in parts if part.is_one_growing_block and part.kind == "buildup"]
+    growing = [
+        Part("leak", trend, ramp, trend.all_bytes)
+        for trend in trends
+        if trend.all_bytes.height >= RISES_AT_OUT_OF_MEMORY and not count_grows(trend)
+        if (ramp := _recent_growth(trend.all_bytes, now, RISES_AT_OUT_OF_MEMORY))
+    ]
+
+    groups: dict[object, list[Part]] = {}
+    for part in parts:
+        if part.is_one_growing_block:
+            # The last few values of a noisy series rise by chance, and are no companions.
+            alike = [each for each in growing if 2 * each.ramp.rises >= part.ramp.rises]
+            if not _is_accumulation(part, alike if part.kind == "leak" else reshaped):
+                continue
+        for holder, share in (part.trend.holders or {UNKNOWN_HOLDER: 1.0}).items():
+            held = _in_view_of_holder(replace(part, holder=holder, share=share), now, room_bytes)
+            if held is not None:
+                groups.setdefault((held.kind, holder.key or part.trend.line), []).append(held)
+    found = [
+        Growth(sorted(group, key=lambda part: -part.bytes_per_generation))
+        for group in groups.values()
+    ]
+    return sorted(found, key=lambda growth: -growth.bytes_per_generation)
+
+
+def verdict(found: Sequence[Growth], trends: Iterable[Trend], now: Moment) -> Verdict:
+    if found:
+        return "leak" if any(growth.kind == "leak" for growth in found) else "buildup"
+    if now.generation < LEAST_GENERATIONS:
+        return "inconclusive"
+    if now.generation + 1 < ENOUGH_GENERATIONS and any(
+        _recent_growth(trend.block_count, now, SUSPECT_RISES)
+        or (trend.concatenates and _recent_growth(trend.all_bytes, now, SUSPECT_RISES))
+        for trend in trends
+    ):
+        return "inconclusive"
+    return "clean"

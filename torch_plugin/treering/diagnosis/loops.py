@@ -1,0 +1,85 @@
+"""Works out from bytecode which loops a call is inside."""
+
+import dis
+import functools
+import inspect
+from types import CodeType, FrameType
+
+from treering.diagnosis.authors import Author, author_of, stack
+from treering.diagnosis.turns import Place
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
+# Compilers and tracers call modules too, on fake tensors.
+_TRACERS = (
+    "/torch/_dynamo/convert_frame.py",
+    "/torch/_inductor/compile_fx.py",
+    "/torch/export/",
+    "/torch/fx/_symbolic_trace.py",
+    "/torch/jit/_trace.py",
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def loop_ranges(code: CodeType) -> tuple[range, ...]:
+    """The offsets that each loop covers, outer loops first."""
+    instructions = list(dis.get_instructions(code))
+    ends: dict[int, int] = {}
+    for index, instruction in enumerate(instructions):
+        if instruction.opname == "FOR_ITER":
+            ends[instruction.offset] = instruction.argval
+        elif instruction.opcode in _JUMPS and instruction.argval <= instruction.offset:
+            # From Python 3.12, an exception handler lies at the end and jumps back when done.
+            before = instructions[max(0, index - 4) : index]
+            if not any(earlier.opname == "POP_EXCEPT" for earlier in before):
+                ends[instruction.argval] = max(ends.get(instruction.argval, 0), instruction.offset)
+    loops: list[range] = []
+    for start, end in sorted(ends.items()):
+        # One `while` or `for` can have two heads, a few instructions apart.
+        if loops and start < loops[-1].stop <= end:
+            loops[-1] = range(loops[-1].start, end)
+        else:
+            loops.append(range(start, end))
+    return tuple(loops)
+
+
+def place_of(frame: FrameType, position: int) -> Place | None:
+    """Where the frame stands among the job's loops, or None if it is being traced."""
+    frames = stack(frame)
+    files = [each.f_code.co_filename for each in frames]
+    if any(tracer in file for file in files for tracer in _TRACERS):
+        return None
+    # Whatever runs the user's code, such as pytest or a notebook, has loops of its own.
+    first = next((n for n, file in enumerate(files) if author_of(file) is Author.USER), 0)
+    # A generator's loop turns with the loop that consumes it.
+    loops = [
+        (each.f_code, loop.start)
+        for each in frames[first:]
+        if not each.f_code.co_flags & _RESUMABLE
+        for loop in loop_ranges(each.f_code)
+        if each.f_lasti in loop
+    ]
+    return Place(
+        position,
+        tuple(hash((code.co_filename, code.co_firstlineno, start)) for code, start in loops),
+        in_library=bool(loops) and author_of(loops[-1][0].co_filename) is not Author.USER,
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def line_that_updates(code: CodeType, name: str) -> int | None:
+    """The line in a loop that most likely adds to the variable: the deepest, then the last."""
+    loops = loop_ranges(code)
+    uses = []
+    line = code.co_firstlineno
+    starts = dict(dis.findlinestarts(code))
+    instructions = list(dis.get_instructions(code))
+    for instruction, following in zip(instructions, instructions[1:], strict=False):
+        line = starts.get(instruction.offset) or line
+        names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+        stores = instruction.opname.startswith("STORE")
+        is_variable = any(scope in instruction.opname for scope in ("FAST", "NAME", "DEREF"))
+        if is_variable and name in names and (stores or following.argval in ("append", "extend")):
+            uses.append((sum(instruction.offset in loop for loop in loops), line))
+    depth, line = max(uses, default=(0, 0))
+    return line if depth else None

@@ -1,0 +1,154 @@
+"""Lays a history out as the report's sections."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from treering import job, schema, settings, simulation
+from treering.diagnosis import judge, statements, wording
+from treering.diagnosis.timeline import Sample, Timeline, band_generations
+
+if TYPE_CHECKING:
+    from treering.diagnosis.history import History
+
+_MOST_LIVE_SITES = 10
+# Below these, growth outside the allocator is the ordinary settling of a process.
+_LEAST_OUTSIDE_BYTES = 16 << 20
+_LEAST_HOST_BYTES = 512 << 10
+_LEAST_HOST_BYTES_PER_GENERATION = 2 << 10
+
+
+def empty_report() -> schema.Report:
+    """For a process in which no allocation was seen."""
+    return schema.Report(
+        format=schema.FORMAT,
+        simulated=simulation.active(),
+        allocator=settings.current().allocator,
+        fallback_reason="",
+        command=list(map(str, sys.argv)),
+        pid=os.getpid(),
+        rank=job.rank(),
+        ended="running",
+        generations=0,
+        ticks=[],
+        verdict="inconclusive",
+        summary="No allocation of device memory was seen, so there is nothing to judge. Check "
+        "that the script puts its tensors on a CUDA device.",
+        findings=[],
+        warnings=[],
+        out_of_memory=None,
+        memory=_memory([]),
+        fit=None,
+        driver=None,
+        cohorts=[],
+        live_sites=[],
+        timeline=Timeline().columns(Sample(0, 0, 0, 0, [0])),
+        missing=[],
+    )
+
+
+def _memory(devices: list[schema.Device]) -> schema.Memory:
+    return schema.Memory(
+        peak_requested_bytes=sum(device["peak_requested_bytes"] for device in devices),
+        peak_reserved_bytes=sum(device["peak_reserved_bytes"] for device in devices),
+        live_bytes=sum(device["live_bytes"] for device in devices),
+        reserved_bytes=sum(device["reserved_bytes"] for device in devices),
+        devices=devices,
+    )
+
+
+def memory(history: History, *, with_capacity: bool = True) -> schema.Memory:
+    accounts = history.accounts
+    devices = []
+    for index in accounts.ledger.devices():
+        turn = accounts.ledger.turn(index)
+        reserved_bytes, peak_reserved_bytes = accounts.reserved_bytes(index)
+        capacity = accounts.capacity(index) if with_capacity else None
+        devices.append(
+            schema.Device(
+                index=index,
+                capacity_bytes=capacity.total_bytes if capacity else None,
+                live_bytes=turn.live_bytes,
+                reserved_bytes=reserved_bytes,
+                peak_requested_bytes=turn.all_time_peak_bytes,
+                peak_reserved_bytes=peak_reserved_bytes,
+            )
+        )
+    return _memory(devices)
+
+
+def findings(history: History, growths: list[judge.Growth]) -> list[schema.Finding]:
+    described = []
+    for growth in growths:
+        device = growth.main.trend.device
+        usable_bytes = history.accounts.usable_bytes(device) if growth.kind == "leak" else None
+        free_bytes = usable_bytes and max(0, usable_bytes - history.turn_peak_bytes.get(device, 0))
+        described.append(wording.finding(growth, history.now.generation, free_bytes))
+    return described
+
+
+def surroundings(history: History) -> list[schema.JobWarning]:
+    """Growth that is not the allocator's."""
+    warnings = []
+    outside = judge.sustained_growth(history.outside, history.surroundings_sampled)
+    if outside and outside.gained_bytes >= _LEAST_OUTSIDE_BYTES:
+        warnings.append(wording.outside_growth(outside))
+    host = judge.sustained_growth(history.host_heap, history.surroundings_sampled)
+    if (
+        host
+        and host.bytes_per_generation >= _LEAST_HOST_BYTES_PER_GENERATION
+        and host.bytes_per_generation * host.duration >= _LEAST_HOST_BYTES
+    ):
+        warnings.append(wording.host_growth(host))
+    return warnings
+
+
+def add_history(report: schema.Report, history: History) -> None:
+    """Fills in everything that needs no judgement."""
+    ledger, generation = history.accounts.ledger, history.now.generation
+    report["memory"] = memory(history)
+    if driver := history.accounts.driver():
+        driver["last_call_generation"] = max(0, driver["last_call_generation"] - history.base)
+        report["driver"] = driver
+
+    bands, width = history.bands(), band_generations(generation)
+    report["timeline"] = history.timeline.columns(history.current_sample(bands))
+    report["cohorts"] = [
+        schema.Cohort(
+            first_generation=max(0, (band - 1) * width + 1),
+            last_generation=min(generation, band * width),
+            live_bytes=size_bytes,
+            live_blocks=count,
+        )
+        for band, (size_bytes, count) in enumerate(bands)
+        if count
+    ]
+    held = (
+        line_and_bytes
+        for device in ledger.devices()
+        for line_and_bytes in history.lines_holding(use.live_bytes for use in ledger.sites(device))
+    )
+    report["live_sites"] = statements.sites(held, _MOST_LIVE_SITES)
+
+
+def metrics(
+    generation: int, used: schema.Memory | None, found: list[schema.Finding]
+) -> dict[str, float]:
+    """Always the same keys, as loggers expect. Steps left is -1 while nothing leaks."""
+    used = used or _memory([])
+    leaks = [finding for finding in found if finding["kind"] == "leak"]
+    steps_left = (leak["steps_left"] for leak in leaks if leak["steps_left"] is not None)
+    peak_reserved_bytes = used["peak_reserved_bytes"]
+    figures = {
+        "generation": generation,
+        "live_bytes": used["live_bytes"],
+        "reserved_bytes": used["reserved_bytes"],
+        "peak_requested_bytes": used["peak_requested_bytes"],
+        "peak_reserved_bytes": peak_reserved_bytes,
+        "utilisation": used["peak_requested_bytes"] / max(1, peak_reserved_bytes),
+        "leak_bytes_per_generation": sum(leak["bytes_per_generation"] for leak in leaks),
+        "steps_left": min(steps_left, default=-1),
+    }
+    return {f"treering/{name}": float(value) for name, value in figures.items()}

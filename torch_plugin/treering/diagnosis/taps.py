@@ -1,0 +1,84 @@
+"""Puts the shim's taps on PyTorch: optimizer steps, batches, module calls and backward passes.
+
+PyTorch's own hooks would be traced by torch.compile, and a global module hook also makes it warn.
+A tap leaves the function as it is. csrc/diagnosis/taps.h says which calls one can see.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import dataloader
+
+import treering
+from treering.diagnosis import objects
+from treering.diagnosis.turns import Signal
+
+Listener = Callable[[int, int, Any, BaseException | None], None]
+_DYNAMO: Any = torch._C._dynamo.eval_frame
+
+
+def _optimizer_classes(base: type = torch.optim.Optimizer) -> Iterator[type]:
+    for subclass in type.__subclasses__(base):
+        yield subclass
+        yield from _optimizer_classes(subclass)
+
+
+def _wrapped_steps() -> Iterator[Any]:
+    """The `step` of each class of optimizer that has had an instance."""
+    for kind in _optimizer_classes():
+        wrapper = objects.instance_dict(next(objects.class_namespaces(kind)).get("step"))
+        if wrapper.get("hooked") is True:
+            yield wrapper.get("__wrapped__")
+
+
+def optimizer_exists() -> bool:
+    return any(_wrapped_steps())
+
+
+def _tap_optimizers(shim: Any) -> None:
+    """Taps each step inside the wrapper that its class's first instance puts on it."""
+    wrap = torch.optim.Optimizer.profile_hook_step
+
+    @functools.wraps(wrap)
+    def tap_and_wrap(step: Callable[..., Any]) -> Callable[..., Any]:
+        shim.tap_function(step, Signal.OPTIMIZER)
+        return wrap(step)
+
+    torch.optim.Optimizer.profile_hook_step = staticmethod(tap_and_wrap)  # type: ignore[method-assign, assignment]
+    for step in _wrapped_steps():
+        shim.tap_function(step, Signal.OPTIMIZER)
+
+
+def _tap_backward(shim: Any) -> None:
+    autograd: Any = torch.autograd
+    shim.tap_function(autograd._engine_run_backward, Signal.BACKWARD)
+    autograd._engine_run_backward = functools.partial(autograd._engine_run_backward)
+
+
+def hide_from_compiler(*functions: Callable[..., Any]) -> None:
+    """Called where Dynamo is active but not tracing, each would be compiled as a frame."""
+    skip = _DYNAMO._FrameAction.SKIP
+    for function in functions:
+        _DYNAMO.set_code_exec_strategy(function.__code__, _DYNAMO._FrameExecStrategy(skip, skip))
+
+
+def install(shim: Any, listener: Listener) -> None:
+    shim.set_tap_listener(listener, _DYNAMO.set_eval_frame)
+    shim.tap_function(torch.nn.Module.__call__, Signal.MODULE)
+    shim.tap_function(dataloader._BaseDataLoaderIter.__next__, Signal.BATCH)
+    _tap_optimizers(shim)
+    _tap_backward(shim)
+    # torch.compile makes one of these, and that is the moment to tap what it compiles.
+    for backend in (torch._TorchCompileWrapper, torch._TorchCompileInductorWrapper):
+        shim.tap_function(backend.__init__, Signal.COMPILE)
+    for name in ("OutOfMemoryError", "AcceleratorError"):
+        if hasattr(torch, name):
+            shim.tap_exception(getattr(torch, name))
+    hide_from_compiler(treering.step, treering.report, treering.metrics)
+
+
+def silence(shim: Any) -> None:
+    shim.set_tap_listener(None, None)
+    shim.stop_recording_sites()

@@ -1,0 +1,166 @@
+"""Reads where tensors lie and what their autograd graphs keep, without running the job's code.
+
+Call all of it inside `undisturbed()`.
+"""
+
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from treering.diagnosis import objects
+
+_TENSOR: Any = torch._C.TensorBase
+_STORAGE: Any = torch._C.StorageBase
+HOLDING_TYPES = [_TENSOR, _STORAGE]
+_MOST_TIED_SOURCES = 3
+
+
+class Extent(NamedTuple):
+    """The device memory behind a tensor."""
+
+    block_address: int
+    address: int
+    size_bytes: int
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keeps the job's tensor subclasses and modes from hearing of what is read."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def is_tensor(value: object) -> bool:
+    return objects.is_a(value, _TENSOR)
+
+
+def _is_wrapper(tensor: Any) -> bool:
+    """Such a tensor answers in Python. Its memory is in its attributes, which are searched."""
+    return type(tensor) is not torch.Tensor and _TENSOR._python_dispatch.__get__(tensor)
+
+
+def extents(value: Any) -> list[Extent]:
+    """Empty for anything but a tensor or a storage with device memory."""
+    try:
+        if objects.is_a(value, _STORAGE):
+            address = _STORAGE.data_ptr(value)
+            return [Extent(address, address, _STORAGE.nbytes(value))]
+        if not is_tensor(value) or _is_wrapper(value) or not _TENSOR.is_cuda.__get__(value):
+            return []
+        if _TENSOR.is_sparse.__get__(value):
+            return extents(_TENSOR._values(value)) + extents(_TENSOR._indices(value))
+        address, element_bytes = _TENSOR.data_ptr(value), _TENSOR.element_size(value)
+        offset_bytes = _TENSOR.storage_offset(value) * element_bytes
+        return [Extent(address - offset_bytes, address, _TENSOR.numel(value) * element_bytes)]
+    except RuntimeError:  # It has no storage, as inside vmap.
+        return []
+
+
+def device_of(tensor: Any) -> int:
+    return int(_TENSOR.get_device(tensor))
+
+
+def gradient_of(value: Any) -> Any:
+    # Reading the gradient of any other tensor warns.
+    if is_tensor(value) and (_TENSOR.is_leaf.__get__(value) or _TENSOR.retains_grad.__get__(value)):
+        return _TENSOR.grad.__get__(value)
+    return None
+
+
+def graph_of(value: Any) -> Any:
+    try:
+        return _TENSOR.grad_fn.__get__(value) if is_tensor(value) else None
+    except RuntimeError:  # a view whose base has been changed in place
+        return None
+
+
+class _HookAboutToRunError(Exception):
+    pass
+
+
+def _refuse_python_calls(frame: object, event: str, argument: object) -> None:
+    if event == "call":
+        raise _HookAboutToRunError
+
+
+def _unpack_without_hooks(node: Any, descriptor: Any) -> Any:
+    """For a PyTorch whose saved tensors can only be read by unpacking them.
+
+    Unpacking would run the job's hook, if there is one, and that may recompute a whole layer.
+    """
+    if sys.getprofile() is not None:
+        return None
+    sys.setprofile(_refuse_python_calls)
+    try:
+        return descriptor.__get__(node)
+    except _HookAboutToRunError:
+        return None
+    finally:
+        sys.setprofile(None)
+
+
+_READS_PACKED_DATA = hasattr(torch._C._autograd.SavedTensor, "data")
+
+
+@functools.lru_cache(maxsize=1024)
+def _saved_descriptors(kind: type) -> list[Any]:
+    namespace = next(objects.class_namespaces(kind))
+    names = [name for name in namespace if name.startswith("_raw_saved_")]
+    if _READS_PACKED_DATA:
+        return [namespace[name] for name in names]
+    return [namespace.get(name[4:]) or namespace["saved_tensors"] for name in names]
+
+
+def _node_class(node: Any) -> Any:
+    """A custom function's node is of a class that the job can extend."""
+    return torch._C._FunctionBase if objects.is_a(node, torch._C._FunctionBase) else type(node)
+
+
+def _kept_by(node: Any) -> list[Any]:
+    kept = [value for _, value in objects.items(objects.instance_dict(node))]
+    if type(node) is torch._C._functions.AccumulateGrad:  # type: ignore[attr-defined]
+        kept += [node.variable, gradient_of(node.variable)]
+    for descriptor in _saved_descriptors(_node_class(node)):
+        with contextlib.suppress(RuntimeError):  # Backward has released it.
+            if _READS_PACKED_DATA:
+                saved = descriptor.__get__(node)
+                kept += [one.data for one in objects.elements(saved) or [saved] if one]
+            else:
+                kept.append(_unpack_without_hooks(node, descriptor))
+    return [one for value in kept for one in objects.elements(value) or [value]]
+
+
+def kept_by_graphs(
+    sources: Iterable[tuple[int, Any]], deadline: float
+) -> Iterator[tuple[Extent, tuple[int, ...]]]:
+    """What the numbered tensors' graphs keep, each with the tensors that are nearest to it.
+
+    A graph that grows is reached from every tensor of the current turn. The variable that carries
+    it from turn to turn is the one through which the others reach the old nodes.
+    """
+    level: dict[int, tuple[Any, tuple[int, ...]]] = {}
+    seen: dict[int, Any] = {}  # Holds the nodes' Python objects, so that their ids stay theirs.
+
+    def reach(node: Any, numbers: tuple[int, ...]) -> None:
+        if node is not None and id(node) not in seen:
+            tied = level[id(node)][1] if id(node) in level else ()
+            level[id(node)] = node, tuple(dict.fromkeys(tied + numbers))[:_MOST_TIED_SOURCES]
+
+    for number, tensor in sources:
+        reach(graph_of(tensor), (number,))
+    while level:
+        current = list(level.values())
+        seen.update((id(node), node) for node, _ in current)
+        level.clear()
+        for node, numbers in current:
+            if time.monotonic() > deadline:
+                return
+            for value in _kept_by(node):
+                yield from ((extent, numbers) for extent in extents(value))
+            for following, _ in _node_class(node).next_functions.__get__(node):
+                reach(following, numbers)

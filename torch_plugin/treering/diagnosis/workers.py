@@ -1,0 +1,90 @@
+"""Notices DataLoader workers that use CUDA.
+
+A worker appends a note to a file before it starts CUDA, so the main process learns the line even
+if the worker then dies. The workers' target carries this to them, under any start method.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils.data._utils import worker
+
+from treering import diagnosis
+from treering.diagnosis.authors import Line, responsible_line
+
+_worker_loop: Callable[..., None] = worker._worker_loop
+_first_cuda_line: Line | None = None
+
+
+class Note(NamedTuple):
+    """One loader's use of CUDA."""
+
+    line: Line | None
+    """None if CUDA started before the worker ran any of the user's code."""
+    workers: int
+    forked_after_cuda: bool
+
+
+def note_cuda_start() -> None:
+    """A spawned worker imports the script again, and may start CUDA before it knows what it is."""
+    global _first_cuda_line
+    _first_cuda_line = responsible_line(sys._getframe())
+
+
+def _write_note(path: str, line: Line | None, workers: int) -> None:
+    note = Note(line, workers, torch.cuda._is_in_bad_fork())
+    with contextlib.suppress(OSError):
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+        with open(os.open(path, flags, 0o600), "w", encoding="ascii") as file:
+            file.write(json.dumps(note) + "\n")
+
+
+def _run_worker(path: str, *arguments: Any, **keywords: Any) -> None:
+    diagnosis.stay_silent()
+    code = _worker_loop.__code__
+    workers = dict(zip(code.co_varnames, arguments, strict=False)).get("num_workers", 1)
+    start_cuda: Callable[[], None] = torch.cuda._lazy_init
+
+    def note_and_start_cuda() -> None:
+        torch.cuda._lazy_init = start_cuda
+        _write_note(path, responsible_line(sys._getframe()), workers)
+        start_cuda()
+
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        _write_note(path, _first_cuda_line, workers)
+    else:
+        torch.cuda._lazy_init = note_and_start_cuda
+    _worker_loop(*arguments, **keywords)
+
+
+class WorkerWatch:
+    """The main process's side."""
+
+    def __init__(self) -> None:
+        name = f"treering-workers-{os.urandom(12).hex()}"
+        self._path = os.path.join(os.environ.get("TMPDIR") or tempfile.tempdir or "/tmp", name)
+        self._notes: dict[Note, None] = {}
+        self._read_bytes = 0
+        worker._worker_loop = functools.partial(_run_worker, self._path)
+
+    def notes(self) -> list[Note]:
+        with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
+            file.seek(self._read_bytes)
+            for text in file:
+                if text.endswith(b"\n"):
+                    self._read_bytes += len(text)
+                    line, workers, forked = json.loads(text)
+                    self._notes[Note(line and Line(*line), workers, forked)] = None
+        return list(self._notes)
+
+    def close(self) -> None:
+        self.notes()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
