@@ -125,6 +125,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "set_limit": (c_int, c_void_p, c_int, c_size_t),
     "tick": (c_uint32, c_void_p),
     "get_stats": (c_int, c_void_p, c_int, POINTER(Stats)),
+    "restart_all_time_peaks": (None, c_void_p),
     "get_driver_calls": (None, c_void_p, POINTER(DriverCalls)),
     "check": (c_int, c_void_p, c_int),
     "add_observer": (c_int, c_void_p, c_void_p, c_void_p),
@@ -136,6 +137,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ledger_generation": (c_uint32, c_void_p),
     "ledger_devices": (c_uint64, c_void_p),
     "ledger_turn": (None, c_void_p, c_int, POINTER(Turn)),
+    "ledger_restart_peak": (None, c_void_p),
     "ledger_blocks": (c_size_t, c_void_p, c_int, POINTER(Block), c_size_t),
     "ledger_sites": (c_size_t, c_void_p, c_int, POINTER(SiteUsage), c_size_t),
 }
@@ -209,6 +211,9 @@ class Ledger:
         library().treering_ledger_turn(self.handle, device, byref(turn))
         return turn
 
+    def restart_peak(self) -> None:
+        library().treering_ledger_restart_peak(self.handle)
+
     def blocks(self, device: int) -> list[Block]:
         """The live blocks, in no order."""
         return self._list(library().treering_ledger_blocks, Block, device)
@@ -269,6 +274,9 @@ class Allocator:
         stats = Stats()
         check(library().treering_get_stats(self.handle, device, byref(stats)))
         return stats
+
+    def restart_all_time_peaks(self) -> None:
+        library().treering_restart_all_time_peaks(self.handle)
 
     def driver_calls(self) -> DriverCalls:
         calls = DriverCalls()

@@ -66,7 +66,7 @@ def install() -> None:
         if first:
             processes.pass_on_to_children()
             _intercept_cuda_start()
-            diagnosis.start()
+            diagnosis.start(_backend.shim)
             torch.cuda._lazy_call(_on_cuda_start)
 
 
