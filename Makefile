@@ -34,7 +34,8 @@ NEWEST := $(VENV)-newest
 test-newest: build ## run the compatibility tests on the newest PyTorch
 	$(UV) venv --allow-existing --python $(PYTHON) $(NEWEST)
 	$(call install,$(NEWEST),--group newest --upgrade-package torch --editable .)
-	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile tests/plugin $(PYTEST_OPTIONS)
+	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS) \
+	  tests/plugin/test_same_as_native.py tests/plugin/test_fallbacks.py
 
 TESTS ?= ON
 build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## build the C parts

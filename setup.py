@@ -34,12 +34,14 @@ class BuildWithCMake(build_ext):
             shutil.copytree(ROOT / "torch_plugin" / "csrc", package / "csrc")
         # A new tree each time: a cached one would remember an earlier build's environment.
         with tempfile.TemporaryDirectory() as tree:
-            options = [f"-DPython3_EXECUTABLE={sys.executable}", "-DCMAKE_BUILD_TYPE=Release"]
-            self.spawn(["cmake", "-S", str(ROOT), "-B", tree, *options])
-            self.spawn(["cmake", "--build", tree, "--parallel", str(os.cpu_count() or 1)])
-            self.spawn(
-                ["cmake", "--install", tree, "--component", "python", "--prefix", str(package)]
-            )
+            self.cmake("-S", ROOT, "-B", tree, f"-DPython3_EXECUTABLE={sys.executable}")
+            self.cmake("--build", tree, "--parallel", os.cpu_count() or 1)
+            self.cmake("--install", tree, "--strip", "--component", "python", "--prefix", package)
+
+    def cmake(self, *arguments: object) -> None:
+        # An environment that is not activated has its programs beside its Python.
+        program = shutil.which("cmake") or Path(sys.executable).with_name("cmake")
+        self.spawn([str(word) for word in (program, *arguments)])
 
 
 class WheelForAnyPython(bdist_wheel):

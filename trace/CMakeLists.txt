@@ -13,7 +13,7 @@ target_link_libraries(treering_trace_player
 
 add_executable(treering-replayer replayer.c)
 target_link_libraries(treering-replayer PRIVATE treering_trace_player)
-set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/simulator")
 install(TARGETS treering-replayer DESTINATION lib COMPONENT python)
 endif()
 

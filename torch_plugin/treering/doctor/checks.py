@@ -48,7 +48,7 @@ def _shim() -> Iterator[Check]:
     except build.ShimUnavailable as error:
         yield Check("Compiler", "warning", f"{error}. A shim that is built already needs none.")
     try:
-        library = str(build.load().__file__)
+        library = str(getattr(build.load().__spec__, "origin", ""))
     except build.ShimUnavailable as error:
         yield Check("Shim", "warning", f"{error}.")
         return
@@ -157,7 +157,12 @@ def main() -> None:
     if not (has_pytorch and has_gpu):
         _print(_without_gpu(has_pytorch))
         return
-    backend = _start_like_a_job()
+    try:
+        backend = _start_like_a_job()
+    except RuntimeError as error:
+        remedy = "PyTorch's CUDA must not be newer than the driver's, and the GPU must be free."
+        _print(Check("Mode", "problem", f"PyTorch cannot use the GPU: {error}\n{remedy}"))
+        return
     if backend.mode != "watch":
         _attempt("Stitching", _aliases)
     _print(_mode(backend))

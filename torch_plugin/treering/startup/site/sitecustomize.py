@@ -67,9 +67,16 @@ class _ImportWatcher:
 
 
 def _finish_job() -> None:
+    import contextlib
+
     from treering import startup
 
     startup.finish_job()
+    if getattr(sys, "last_type", None) is KeyboardInterrupt:
+        # Python dies of SIGINT only if the last string that it executed raised this, and imports
+        # during exit, ours among them, execute strings.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _run_the_hidden_sitecustomize() -> None:

@@ -1,0 +1,67 @@
+"""`treering doctor` on a healthy simulated machine, and on broken ones."""
+
+import re
+
+from treering import doctor
+
+
+def results(run):
+    return dict(re.findall(r"^  (\S.*?)  +(\w+: .*)$", run.stdout, re.MULTILINE))
+
+
+def test_a_healthy_machine(run_treering, tmp_path):
+    variables = {"TREERING_SIM_DEVICES": "2", "TREERING_REPORT": str(tmp_path / "r.json")}
+    run = run_treering("doctor", "--simulate=16GiB", env=variables)
+    found = results(run)
+    assert run.stdout.startswith("treering (simulated)")
+    assert found.pop("Shared pages").startswith("skipped")
+    assert [*found] == [
+        "PyTorch",
+        "Compiler",
+        "Shim",
+        "Driver",
+        "GPU 0",
+        "GPU 1",
+        "Stitching",
+        "Mode",
+    ]
+    assert all(result.startswith("ok") for result in found.values())
+    assert "16.0 GiB" in found["GPU 1"]
+    assert not (tmp_path / "r.json").exists()
+
+
+def test_broken_virtual_memory_means_watch_mode(run_treering):
+    found = results(run_treering("doctor", "--simulate", env={"TREERING_SIM_VMM": "broken"}))
+    assert "update the driver" in found["GPU 0"]
+    assert re.match("warning: watch mode.*because.*virtual memory", found["Mode"])
+
+
+def test_no_compiler_means_the_stock_route(run_treering, tmp_path):
+    run = run_treering("doctor", "--simulate", "--cache-dir", tmp_path, env={"PATH": str(tmp_path)})
+    assert "Install g++" in results(run)["Compiler"]
+    assert re.match("warning: .*stock.*because there is no C", results(run)["Mode"])
+
+
+def test_a_shim_built_ahead_of_time_needs_no_compiler(run_treering, tmp_path):
+    shim = run_treering("build").stdout.strip()
+    (tmp_path / shim.rpartition("/")[2]).symlink_to(shim)
+    run = run_treering("doctor", "--simulate", "--cache-dir", tmp_path, env={"PATH": str(tmp_path)})
+    assert results(run)["Mode"] == "ok: treering allocates, with every feature"
+
+
+def test_each_missing_piece_has_its_remedy(run_treering, run_command, tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    (tmp_path / "torch" / "version.py").write_text("__version__ = '2.11.0+cpu'\ncuda = None")
+    source = "int cuInit(unsigned flags) { return 803; }"
+    run_command("cc", "-shared", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1", stdin=source)
+    variables = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
+    found = results(run_treering("doctor", env=variables, status=1))
+    assert re.match("problem: .*CPU-only.*Install a CUDA build", found["PyTorch"])
+    assert re.match("problem: .*CUDA error 803.*--simulate", found["Driver"])
+
+
+def test_a_crash_becomes_an_answer(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.kill(os.getpid(), 9)")
+    (check,) = doctor.examine({"PYTHONPATH": str(tmp_path)})
+    assert (check.status, "died of SIGKILL" in check.detail) == ("problem", True)

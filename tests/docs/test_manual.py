@@ -1,0 +1,65 @@
+"""Runs the manual's commands and examples in order, as a reader would, and follows its links."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from treering import schema, settings
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+WALK_THROUGHS = ["README.md", "docs/cli.md", "docs/python-api.md"]
+BLOCK = re.compile(r'^```(sh|python)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", WALK_THROUGHS)
+def test_commands_and_examples_work(page, run_treering, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    commands = []
+    for language, title, code in BLOCK.findall((ROOT / page).read_text()):
+        if language == "sh":
+            lines = (shlex.split(line, comments=True) for line in code.splitlines())
+            commands += [words[1:] for words in lines if words[:1] == ["treering"]]
+            continue
+        name = title or f"example{len(commands)}.py"
+        (tmp_path / name).write_text(code)
+        if not title:  # a named file is there for a later command
+            commands.append(["run", name])
+    assert commands
+    for command in commands:
+        run_treering(*command, directory=tmp_path, env={"TREERING_SIMULATE": "80GiB"})
+
+
+def test_the_demo_prints_the_report_that_the_readme_shows(run_command, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "build").mkdir()
+    run = run_command(sys.executable, "examples/demo.py", directory=tmp_path)
+    shown = (ROOT / "README.md").read_text().split("```text\n")[1].split("\n\n")[0]
+    # The headline's figures depend on the device.
+    finding = shown[shown.index("Allocated at") :].split("```")[0]
+    assert " ".join(finding.split()) in " ".join(run.stderr.split())
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        destination = page.parent / target if target else page
+        assert destination.exists()
+        assert not anchor or anchor in anchors(destination)
+
+
+def test_every_setting_and_field_is_documented():
+    cli, formats = ((ROOT / "docs" / name).read_text() for name in ("cli.md", "formats.md"))
+    assert [d.flag for d in settings.DEFINITIONS.values() if f"| `{d.flag}" not in cli] == []
+    records = [value for value in vars(schema).values() if hasattr(value, "__required_keys__")]
+    fields = {name for record in records for name in record.__annotations__}
+    assert {name for name in fields if f"`{name}`" not in formats} == set()

@@ -1,0 +1,78 @@
+"""The wheel, built from the sdist with the CUDA Toolkit hidden, in an environment of its own."""
+
+import email
+import site
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = Path(sys.executable).parent
+NO_TOOLKIT = {"CUDA_HOME": "/nonexistent"}
+
+
+@pytest.fixture(scope="module")
+def wheel(run_command):
+    """With this environment's build tools rather than fetched ones, so that it works offline."""
+    run = run_command(sys.executable, "-m", "build", "--no-isolation", "-o.", ROOT, env=NO_TOOLKIT)
+    assert "/nvidia/cu13/include" in run.stdout + run.stderr
+    (built,) = run.directory.glob("*.whl")
+    run_command(TOOLS / "auditwheel", "repair", "--wheel-dir", run.directory / "audited", built)
+    (audited,) = (run.directory / "audited").glob("*.whl")
+    return audited
+
+
+@pytest.fixture
+def environment(wheel, run_command, tmp_path):
+    """Holds the wheel and nothing else, under a path with a space."""
+    root = tmp_path / "my env"
+    run_command(sys.executable, "-m", "venv", "--without-pip", root)
+    pip = [sys.executable, "-m", "pip", "--python", root / "bin" / "python"]
+    run_command(*pip, "install", "--no-deps", "--no-index", wheel)
+    return root
+
+
+def site_packages(environment):
+    (directory,) = environment.glob("lib/python*/site-packages")
+    return directory
+
+
+def test_the_wheel_suits_any_python_and_leaves_pytorch_alone(wheel):
+    assert "-py3-none-manylinux" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        metadata = archive.read(next(name for name in names if name.endswith("/METADATA")))
+    requirements = email.message_from_bytes(metadata).get_all("Requires-Dist")
+    assert not [name for name in requirements if name.startswith(("torch", "nvidia"))]
+    assert not [name for name in names if name.startswith("treering.libs/")]
+    assert "treering/render/templates/page.html" in names
+
+
+def test_a_leak_is_found_and_then_read_without_pytorch(environment, run_command):
+    treering = environment / "bin" / "treering"
+    script = ROOT / "examples" / "train.py"
+    assert "PyTorch is not installed" in run_command(treering, "run", script, status=2).stderr
+
+    lend_pytorch = site_packages(environment) / "pytorch.pth"
+    lend_pytorch.write_text("\n".join(site.getsitepackages()))
+    options = ["--simulate", "--report", "report.json", "--trace", "job.trace"]
+    run = run_command(treering, "run", *options, script, env=NO_TOOLKIT)
+    assert (run.report["verdict"], run.report["fallback_reason"]) == ("leak", "")
+
+    lend_pytorch.unlink()
+    shown = run_command(treering, "report", "report.json", directory=run.directory)
+    assert "error = restored - clean" in shown.stdout
+    run_command(treering, "replay", "--report=report-2.json", "job.trace", directory=run.directory)
+    peaks = {report["memory"]["peak_requested_bytes"] for report in run.reports.values()}
+    assert (len(run.reports), len(peaks)) == (2, 1)
+
+
+def test_the_c_example_builds_against_the_cmake_package(environment, run_command, tmp_path):
+    package = site_packages(environment) / "treering"
+    tree = tmp_path / "example"
+    run_command(TOOLS / "cmake", ROOT / "examples/c", f"-B{tree}", f"-DCMAKE_PREFIX_PATH={package}")
+    run_command(TOOLS / "cmake", "--build", tree)
+    run = run_command(tree / "generations", env={"LD_LIBRARY_PATH": str(package / "lib/simulator")})
+    assert run.stdout.splitlines() == [f"generation {n}: {8 * n} MiB live" for n in (1, 2, 3)]
