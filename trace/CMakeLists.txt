@@ -6,7 +6,6 @@ add_library(treering_trace SHARED file.c pickle_screen.c slots.c writer.c)
 target_link_libraries(treering_trace PUBLIC treering_trace_records PRIVATE Threads::Threads)
 install(TARGETS treering_trace DESTINATION lib COMPONENT python)
 
-if(TARGET treering AND TARGET treering_simulator)
 add_library(treering_trace_player STATIC player.c streams.c)
 target_link_libraries(treering_trace_player
   PUBLIC treering_trace_records treering treering_simulator cuda_headers)
@@ -15,7 +14,6 @@ add_executable(treering-replayer replayer.c)
 target_link_libraries(treering-replayer PRIVATE treering_trace_player)
 set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/simulator")
 install(TARGETS treering-replayer DESTINATION lib COMPONENT python)
-endif()
 
 if(TREERING_BUILD_TESTS)
   treering_add_test(test_trace_writer

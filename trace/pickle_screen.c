@@ -13,6 +13,7 @@ enum { SCALAR = 0, MAX_DEPTH = 127, KEY = 128 };
 typedef enum effect {
     UNKNOWN,
     NOTHING,
+    FRAME,
     PUSH_KEY,
     PUSH_SCALAR,
     MARK,
@@ -43,7 +44,7 @@ typedef struct instruction {
 /* Protocols 0 to 5, as pickletools describes them. */
 static const instruction instructions[256] = {
     [0x80] = {NOTHING, 1},
-    [0x95] = {NOTHING, 8},
+    [0x95] = {FRAME, 8},
     ['.'] = {STOP},
     ['('] = {MARK},
     ['N'] = {PUSH_KEY},
@@ -125,6 +126,7 @@ struct treering_pickle_screen {
     size_t max_value_bytes;
     uint64_t max_memory_bytes;
     uint64_t memory_bytes;
+    uint64_t frame_left_bytes;
     shapes stack;
     shapes memo;
     size_t marks[MAX_DEPTH];
@@ -192,6 +194,9 @@ static verdict apply(treering_pickle_screen *screen, instruction step, uint64_t 
     switch (step.effect) {
         case NOTHING:
             return GO_ON;
+        case FRAME:
+            screen->frame_left_bytes = number;
+            return number > screen->max_value_bytes ? TREERING_PICKLE_VALUE_TOO_LONG : GO_ON;
         case PUSH_KEY:
             return append(&screen->stack, KEY);
         case PUSH_SCALAR:
@@ -223,6 +228,22 @@ static verdict apply(treering_pickle_screen *screen, instruction step, uint64_t 
         default:
             return TREERING_PICKLE_MALFORMED;
     }
+}
+
+/* The unpickler drops the rest of a frame that an instruction overruns, and would then run other
+ * instructions than were screened. */
+static verdict admit(treering_pickle_screen *screen, instruction step, uint64_t argument_bytes,
+                     uint64_t number) {
+    if (screen->frame_left_bytes) {
+        if (step.effect == FRAME || argument_bytes >= screen->frame_left_bytes) {
+            return TREERING_PICKLE_MALFORMED;
+        }
+        screen->frame_left_bytes -= 1 + argument_bytes;
+    }
+    screen->memory_bytes += sizeof(void *) + step.object_bytes;
+    screen->memory_bytes += step.argument < 0 ? argument_bytes : 0;
+    return screen->memory_bytes > screen->max_memory_bytes ? TREERING_PICKLE_TOO_LARGE
+                                                           : apply(screen, step, number);
 }
 
 /* UINT64_MAX unless the text is a short run of digits. */
@@ -273,10 +294,7 @@ verdict treering_pickle_screen_feed(treering_pickle_screen *screen, const uint8_
         } else if (length > left_bytes) {
             break;
         } else {
-            screen->memory_bytes += sizeof(void *) + step.object_bytes;
-            screen->memory_bytes += step.argument < 0 ? length : 0;
-            result = screen->memory_bytes > screen->max_memory_bytes ? TREERING_PICKLE_TOO_LARGE
-                                                                     : apply(screen, step, number);
+            result = admit(screen, step, length, number);
             offset += result == GO_ON ? 1 + length : 0;
         }
     }

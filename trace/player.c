@@ -121,7 +121,7 @@ static uint64_t needed_bytes(trace_player *player, uint64_t request_bytes) {
 static void note_failure(trace_player *player, uint64_t size_bytes) {
     trace_device_facts *device = device_facts(player);
     if (!device->failures++) {
-        device->first_failure_event = player->facts.events;
+        device->first_failure_allocation = player->facts.allocations;
         device->first_failure_bytes = size_bytes;
         device->first_failure_needed_bytes = needed_bytes(player, size_bytes);
         device->first_failure_generation = player->facts.generation;

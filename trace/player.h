@@ -27,7 +27,7 @@ typedef struct trace_device_facts {
     uint64_t recorded_refusals;
     uint64_t recorded_refusal_needed_bytes;
     uint64_t failures;
-    uint64_t first_failure_event;
+    uint64_t first_failure_allocation;
     uint64_t first_failure_bytes;
     uint64_t first_failure_needed_bytes;
     uint32_t first_failure_generation;

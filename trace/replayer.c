@@ -63,7 +63,7 @@ static void print_device(treering_allocator *allocator, int device,
     print_field("recorded_refusals", facts->recorded_refusals);
     print_field("recorded_refusal_needed_bytes", facts->recorded_refusal_needed_bytes);
     print_field("failures", facts->failures);
-    print_field("first_failure_event", facts->first_failure_event);
+    print_field("first_failure_allocation", facts->first_failure_allocation);
     print_field("first_failure_bytes", facts->first_failure_bytes);
     print_field("first_failure_needed_bytes", facts->first_failure_needed_bytes);
     print_field("first_failure_generation", facts->first_failure_generation);

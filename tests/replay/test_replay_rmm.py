@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from treering.replay import engine, readers
+from treering.replay import engine, readers, rmm
 from treering.replay.history import Unreadable
 
 TEXT = Path(__file__).with_name("sample_rmm.csv").read_text()
@@ -73,7 +73,6 @@ BAD = {
     "rounded pointer": (TEXT.replace("0x7f2a20000000", "1.39818E+14"), "rounded the pointer"),
     "unknown action": (TEXT.replace("free", "\x1b[2J"), r"line 4 .* '\\x1b\[2J' is not one of"),
     "endless line": (TEXT + "x" * 70_000, "limit of 65,536 characters"),
-    "endless blank rows": (TEXT + "\n" * 2_100_000, "rows with no event"),
     "another table": ("name,count\nbolt,4\n", "not a treering trace"),
 }
 
@@ -95,3 +94,9 @@ def test_missing_rows_and_rounded_sizes_are_noted():
 def test_each_thread_has_its_own_per_thread_stream():
     log = "1,0,allocate,0x100,8,0x2\n2,0,allocate,0x200,8,0x2\n"
     assert engine.play(readers.read_bytes(log.encode())).streams == 2
+
+
+def test_blank_rows_without_end_are_refused(monkeypatch):
+    monkeypatch.setattr(rmm, "MAX_ROWS_WITHOUT_EVENT", 100)
+    with pytest.raises(Unreadable, match="limit of 100 rows with no event"):
+        readers.read_bytes(TEXT.encode() + b"\n" * 101)

@@ -164,7 +164,8 @@ BAD = {
     "key that is slow to hash": (b"\x80\x04}" + shared_tuples(60) + b"Ns.", "keys that no"),
     "huge memo index": (b"\x80\x04]r\xff\xff\xff\x7f.", "damaged"),
     "huge string": (b"\x80\x04\x8e" + b"\xff" * 8, "value beyond the limit"),
-    "huge frame": (b"\x80\x04\x95" + (1 << 50).to_bytes(8, "little") + b"N.", "damaged"),
+    "huge frame": (b"\x80\x04\x95" + (1 << 50).to_bytes(8, "little") + b"N.", "beyond the limit"),
+    "overrun frame": (b"\x80\x04\x95\x02" + bytes(7) + b"J1234.", r"damaged \(at byte 11"),
     "one list many times": (dump(*[[MID_RUN[0]] * 2_000_000] * 64), "limit of 100,000,000 events"),
 }
 

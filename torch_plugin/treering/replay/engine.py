@@ -34,7 +34,7 @@ class DeviceOutcome:
     recorded_refusals: int
     recorded_refusal_needed_bytes: int
     failures: int
-    first_failure_event: int
+    first_failure_allocation: int
     first_failure_bytes: int
     first_failure_needed_bytes: int
     first_failure_generation: int

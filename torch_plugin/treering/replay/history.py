@@ -50,6 +50,8 @@ class History:
     """The one that was recorded, where the file tells."""
     simulated: bool | None = None
     """Whether it was recorded on the simulator, where the file tells."""
+    event_count: int | None = None
+    """In the file, if that differs from the number that are played."""
     live_at_start_bytes: int = 0
     notes: list[str] = field(default_factory=list)
     """What the reader had to assume or leave out."""

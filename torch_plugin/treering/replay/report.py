@@ -44,17 +44,18 @@ def _out_of_memory(outcome: Outcome, capacity_bytes: int) -> schema.OutOfMemory 
     failed = [device for device in outcome.devices if device.failures]
     if not failed:
         return None
-    first = min(failed, key=lambda device: device.first_failure_event)
+    first = min(failed, key=lambda device: device.first_failure_allocation)
     fits_in_sum = first.first_failure_needed_bytes <= capacity_bytes
     return {
         "cause": "stranded" if fits_in_sum else "step_too_large",
         "message": (
             f"The job would run out of memory on a simulated device of "
-            f"{format_size(capacity_bytes)}: at event {first.first_failure_event:,}, device "
-            f"{first.device} has no room for {format_size(first.first_failure_bytes)}, which would "
-            f"bring the live requests to {format_size(first.first_failure_needed_bytes)}. The "
-            f"figures leave out the requests that failed ({outcome.total('failures'):,}). Replay "
-            "with a larger --simulate=SIZE to see what the job needs."
+            f"{format_size(capacity_bytes)}. At allocation {first.first_failure_allocation:,} of "
+            f"{outcome.allocations:,}, device {first.device} has no room for "
+            f"{format_size(first.first_failure_bytes)}, which would bring the live requests to "
+            f"{format_size(first.first_failure_needed_bytes)}. The figures leave out the requests "
+            f"that failed ({outcome.total('failures'):,}). Replay with a larger --simulate=SIZE to "
+            "see what the job needs."
         ),
         "generation": first.first_failure_generation,
         "device": first.device,
@@ -79,7 +80,7 @@ def _recording(file: str, history: History, outcome: Outcome) -> Recording:
         "kind": history.kind,
         "allocator": history.allocator,
         "simulated": history.simulated,
-        "events": outcome.events,
+        "events": history.event_count or outcome.events,
         "allocations": outcome.allocations,
         "streams": outcome.streams,
         "live_at_start_bytes": history.live_at_start_bytes,

@@ -146,7 +146,7 @@ def _convert(first_line: int, delimiter: str, rows: Iterator[list[str]]) -> Hist
     if not log.event_count:
         raise Unreadable("the RMM log has no events", f"to record some, {RECORD_RMM_LOG}")
     history = log.builder.finish("rmm")
-    history.allocator = "rmm"
+    history.allocator, history.event_count = "rmm", log.event_count
     if log.sizes.rounded_count:
         history.notes.append(
             f"Sizes in scientific notation, which may be rounded: {log.sizes.rounded_count:,}."

@@ -182,6 +182,7 @@ def _history(snapshot: dict[Any, Any], progress: Progress) -> History:
     late_blocks = sum(_add_final_state(builder, device) for device in devices)
 
     history = builder.finish("snapshot")
+    history.event_count = total
     segments = [segment for device in devices for segment in device.segments]
     if segments:
         expandable = any(segment.get("is_expandable") for segment in segments)
