@@ -3,6 +3,7 @@ apart, so that each writes files of its own, and lets the first learn what the o
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -66,6 +67,12 @@ def own_path(path: Path) -> Path:
     if not is_first_process():
         return path.with_name(f"{path.stem}.pid{os.getpid()}{path.suffix}")
     return path
+
+
+def children_files(path: Path) -> list[Path]:
+    """The files that `own_path` has led ranks and other children to write."""
+    theirs = re.compile(rf"{re.escape(path.stem)}\.(rank|pid)\d+{re.escape(path.suffix)}")
+    return sorted(file for file in path.parent.glob("*.*") if theirs.fullmatch(file.name))
 
 
 def _obstacle(path: Path, inputs: Iterable[Path]) -> str | None:

@@ -5,16 +5,14 @@ unknown ones are dropped, and the rest get empty values. Renderers can then trus
 """
 
 import functools
-import glob
 import json
-import re
 import types
 import typing
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from treering import schema
+from treering import job, schema
 from treering.errors import TreeringError
 
 MAX_FILE_BYTES = 64 << 20
@@ -130,9 +128,7 @@ def find(paths: Iterable[Path]) -> list[Path]:
         if path.is_dir():
             files = sorted(path.glob("*.json")) or files
         elif not path.exists():
-            own = re.compile(rf"{re.escape(path.stem)}\.(rank|pid)\d+{re.escape(path.suffix)}")
-            candidates = path.parent.glob(glob.escape(path.stem) + ".*")
-            files = sorted(file for file in candidates if own.fullmatch(file.name)) or files
+            files = job.children_files(path) or files
         for file in files:
             found.setdefault(file.resolve(), file)
     return list(found.values())

@@ -165,6 +165,8 @@ class Report(TypedDict):
 
     format: int
     simulated: bool
+    needed_values: bool
+    """Whether a simulated script ran an operation, such as nonzero, that is sized by values."""
     allocator: str
     fallback_reason: str
     """Why the allocator or mode is not the one asked for, or ""."""

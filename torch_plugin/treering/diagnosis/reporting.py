@@ -25,6 +25,7 @@ def empty_report() -> schema.Report:
     return schema.Report(
         format=schema.FORMAT,
         simulated=simulation.active(),
+        needed_values=simulation.active() and simulation.needed_values(),
         allocator=settings.current().allocator,
         fallback_reason="",
         command=list(map(str, sys.argv)),

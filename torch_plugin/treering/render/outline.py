@@ -13,11 +13,9 @@ TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
 
 _MOST_FINDINGS = 5
 _MOST_SITES = 3
-_NEEDS_VALUES = (
-    "Simulated kernels compute nothing, so tensors do not hold real values. A script that needs "
-    "them cannot be simulated: boolean masks, nonzero(), unique(), sampling, or decisions and "
-    "divisions on .item(). If that is the cause, run it on a GPU without --simulate."
-)
+_NEGLIGIBLE_SHARE = 0.01
+_NO_VALUES = "Simulated kernels compute nothing, so their results read as zero."
+_USE_A_GPU = "run it on a GPU, without --simulate."
 
 
 @dataclass(frozen=True)
@@ -64,6 +62,8 @@ def span(first: int, last: int) -> str:
 
 
 def _site_rows(label: str, sites: Sequence[Site]) -> Iterator[Row]:
+    largest_bytes = max((site["live_bytes"] for site in sites), default=0)
+    sites = [site for site in sites if site["live_bytes"] >= largest_bytes * _NEGLIGIBLE_SHARE]
     for index, site in enumerate(sites[:_MOST_SITES]):
         share = f", {format_size(site['live_bytes'])}" if site["live_bytes"] else ""
         text = place(site) + (share if len(sites) > 1 else "")
@@ -141,7 +141,7 @@ def _peak_row(report: Report) -> Row:
 
 def _fit_answer(report: Report, fit: Fit) -> str:
     needed = (
-        f"{format_size(fit['needed_bytes'])} with "
+        f"{format_size(fit['needed_bytes'])}, allowing "
         f"{format_size(fit['context_allowance_bytes'])} for CUDA itself"
     )
     if report["out_of_memory"] is not None:
@@ -199,21 +199,27 @@ def _problems(report: Report) -> Iterator[Section]:
         yield Section(f"Warning: {warning['message']}", "doubtful", rows)
 
 
-def _may_need_values(report: Report) -> bool:
-    return (
+def _values_warning(report: Report) -> Iterator[Section]:
+    if report["needed_values"]:
+        why = (
+            f"{_NO_VALUES} Boolean masks, nonzero() and unique() then select nothing, so the "
+            "script may fail, or use less memory than it would."
+        )
+        rows = [Row("Why", why), Row("Fix", f"To be sure, {_USE_A_GPU}")]
+        yield Section("This script needs real tensor values.", "doubtful", rows)
+    elif (
         report["simulated"]
         and report["ended"] == "exception"
         and report["out_of_memory"] is None
-        and report["memory"]["peak_requested_bytes"] > 0
-    )
+        and report["memory"]["peak_requested_bytes"]
+    ):
+        rows = [Row("Why", _NO_VALUES), Row("Fix", f"If it needs real tensor values, {_USE_A_GPU}")]
+        yield Section("The script failed, perhaps because it is simulated.", "doubtful", rows)
 
 
 def outline(report: Report) -> list[Section]:
     """The report's sections. A healthy run has one."""
-    sections = list(_problems(report))
-    if _may_need_values(report):
-        headline = "The script failed, perhaps because the device is simulated."
-        sections.insert(0, Section(headline, "doubtful", [Row("Why", _NEEDS_VALUES)]))
+    sections = [*_problems(report), *_values_warning(report)]
     rows = list(_memory_rows(report))
     if report["findings"]:
         return [*sections, Section("Memory", "plain", rows)]

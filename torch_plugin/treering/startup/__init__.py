@@ -20,11 +20,15 @@ def cover_children() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join([_SITE, *(e for e in entries if e != _SITE)])
 
 
-def finish_job() -> None:
+def finish_job(began: float) -> None:
     """Runs last in the first process. A job that died early or never used CUDA still reports."""
     if not job.is_first_process():
         return
-    if not job.verdicts(forget=not settings.current().fail_on_leak):
+    chosen = settings.current()
+    reported = job.verdicts(forget=not chosen.fail_on_leak)
+    # A rank that was killed has left its file, but no verdict.
+    files = job.children_files(chosen.report) if chosen.report else []
+    if not reported and all(file.stat().st_mtime < began for file in files):
         from treering import diagnosis
 
         diagnosis.finish()
