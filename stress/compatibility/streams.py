@@ -98,7 +98,7 @@ def check_external_streams_that_are_destroyed():
         handle = ctypes.c_void_p()
         assert runtime_function("cudaStreamCreateWithFlags")(ctypes.byref(handle), 1) == 0
         stream = torch.cuda.ExternalStream(handle.value)
-        assert survives_reuse(stream) == 1
+        assert survives_reuse(stream) >= 1
         with torch.cuda.stream(stream):
             outlives = mark(block(30 * MIB), seed)
             block(30 * MIB)

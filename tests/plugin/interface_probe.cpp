@@ -6,9 +6,11 @@
 namespace caching = c10::cuda::CUDACachingAllocator;
 
 // Counts events by their action.
-EXPORT void attach_tracker(int *counts) {
+EXPORT int *attach_tracker() {
+    static int counts[16];
     caching::attachAllocatorTraceTracker(
-        [counts](const caching::TraceEntry &entry) { counts[entry.action_]++; });
+        [](const caching::TraceEntry &entry) { counts[entry.action_]++; });
+    return counts;
 }
 
 EXPORT size_t largest_workspace() {

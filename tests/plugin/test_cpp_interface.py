@@ -13,8 +13,8 @@ SCRIPT = """
     probe = ctypes.CDLL(sys.argv[1])
     probe.largest_workspace.restype, probe.raw_copy_of.restype = c_size_t, c_void_p
     probe.lies_in_its_base_allocation.restype = ctypes.c_bool
-    counts = (ctypes.c_int * 16)()
-    probe.attach_tracker(counts)
+    probe.attach_tracker.restype = ctypes.POINTER(ctypes.c_int)
+    counts = probe.attach_tracker()
 
     kept = torch.empty(1000, dtype=torch.uint8, device="cuda")
     pointer, size = c_void_p(kept.data_ptr()), c_size_t(len(kept))

@@ -88,7 +88,7 @@ def test_only_the_used_device_gets_a_context(spelled_out):
 
 def test_pytorchs_options_are_reported_as_ignored(spelled_out):
     notice = "ignoring expandable_segments:True, roundup_power2_divisions:[256:1,>:4] in PYTORCH_"
-    assert spelled_out.stderr.count(notice) == 1
+    assert spelled_out.stderr.count(notice) == 2  # once here, and once in the forked child
     assert "ignoring garbage_collection_threshold:0.5 in the script's" in spelled_out.stderr
 
 
@@ -128,7 +128,7 @@ def test_no_driver_points_to_the_simulator(run_python):
 
 def test_no_gpu_points_to_the_simulator(run_python):
     script = "import torch, treering; treering.install(); torch.empty(1, device='cuda')"
-    run = run_python(script, devices=0, status=1)
+    run = run_python(script, env={"CUDA_VISIBLE_DEVICES": ""}, status=1)
     assert "finds no GPU" in run.stderr and "--simulate" in run.stderr
 
 

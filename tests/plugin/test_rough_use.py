@@ -5,7 +5,7 @@ import signal
 import pytest
 
 CHURN = """
-    import json, os, random, signal, threading, time, torch, treering
+    import json, os, random, signal, sys, threading, time, torch, treering
     from treering import simulation
 
     stop, failures = threading.Event(), []
@@ -62,16 +62,17 @@ SURVIVAL = """
             os._exit(7)
         facts.setdefault("children", set()).add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     facts["children"] = list(facts["children"])
-    print("workers begin", file=__import__("sys").stderr, flush=True)
+    print("workers begin", file=sys.stderr, flush=True)
     loader = torch.utils.data.DataLoader(Squares(), num_workers=2, multiprocessing_context="fork")
     facts["batches"] = [batch.item() for batch in loader]
-    print("workers end", file=__import__("sys").stderr, flush=True)
+    print("workers end", file=sys.stderr, flush=True)
     facts["files"] = sorted(os.listdir())
     stop.set()
     for thread in threads:
         thread.join()
     inherited.clear()
 
+    facts["left_over"] = torch.cuda.memory_allocated()
     facts["filled_mib"] = []
     for size_mib in [3, 50, 7, 120, 1] * 6:
         hoard = []
@@ -111,6 +112,7 @@ def test_forked_workers_load_their_data_and_report_nothing(survival):
 
 
 def test_the_device_can_be_filled_again_after_every_out_of_memory(survival):
+    assert survival.json["left_over"] == 0
     for size_mib, filled_mib in survival.json["filled_mib"]:
         assert filled_mib == 256 // size_mib * size_mib
     assert survival.json["reserved"] == 0

@@ -19,6 +19,9 @@ struct PoolSamples {
     std::array<PoolSizes, TREERING_MAX_DEVICES> by_device;
 };
 
+// The core's own count runs on, for the report.
+std::array<std::atomic<uint64_t>, TREERING_MAX_DEVICES> synchronizations_at_reset{};
+
 struct Walk {
     std::vector<Span> spans;
     bool complete = true;
@@ -149,7 +152,7 @@ DeviceStats statistics(DeviceIndex device) {
     stats.requested_bytes = convert(from.requested_bytes);
     stats.num_alloc_retries = static_cast<int64_t>(from.retries);
     stats.num_ooms = out_of_memory::count(device);
-    stats.num_sync_all_streams = static_cast<int64_t>(from.device_synchronizations);
+    stats.num_sync_all_streams = static_cast<int64_t>(from.device_synchronizations - synchronizations_at_reset[device]);
     stats.num_device_alloc = static_cast<int64_t>(from.pages[TREERING_ALL].added);
     stats.num_device_free = static_cast<int64_t>(from.pages[TREERING_ALL].removed);
     stats.max_split_size = -1;  // PyTorch's value for no limit
@@ -165,6 +168,7 @@ void reset_peaks(DeviceIndex device) {
 void reset_totals(DeviceIndex device) {
     check(treering_reset_totals(core, device));
     out_of_memory::count(device) = 0;
+    synchronizations_at_reset[device] = read_stats(device).device_synchronizations;
     reset_pool_samples(device, &c10::CachingAllocator::Stat::reset_accumulated);
 }
 

@@ -160,6 +160,7 @@ def _select(choice: _Choice) -> Backend:
         if choice.allocator != "treering":
             return Backend("watch", choice.allocator, str(error))
         return Backend("stock", "treering", str(error), stock.start(choice.flags, str(error)))
+    shim.spare_daemon_threads()
     if choice.allocator != "treering":
         shim.select_pytorch()
         return Backend("watch", choice.allocator, shim=shim)
