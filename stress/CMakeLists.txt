@@ -1,0 +1,45 @@
+# The stress harness needs only the core and CUDA's headers, so that it builds on any GPU machine.
+add_library(stress_harness STATIC
+  harness/audit.c harness/block_operations.c harness/device_operations.c harness/failure.c
+  harness/gpu.c harness/injection.c harness/lane.c harness/model.c harness/pages.c harness/phase.c
+  harness/pool_operations.c harness/sizes.c harness/world.c)
+target_include_directories(stress_harness PUBLIC ${PROJECT_SOURCE_DIR}/simulator/include)
+target_link_libraries(stress_harness
+  PUBLIC treering_core cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(stress_harness INTERFACE LINKER:--wrap=tr_host_alloc,--wrap=tr_host_free)
+
+# Sanitizers bring an allocator of their own.
+find_library(JEMALLOC_LIBRARY jemalloc)
+if(JEMALLOC_LIBRARY AND NOT TREERING_SANITIZE)
+  target_link_libraries(stress_harness PUBLIC ${JEMALLOC_LIBRARY})
+endif()
+
+add_executable(treering_stress harness/main.c harness/run.c harness/soak.c)
+target_link_libraries(treering_stress PRIVATE stress_harness)
+
+# The simulator is loaded as the driver would be, and is never linked.
+function(add_simulated_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE stress_harness)
+  target_compile_definitions(${name} PRIVATE SIMULATOR_PATH="$<TARGET_FILE:treering_simulator>")
+  add_dependencies(${name} treering_simulator)
+endfunction()
+
+add_simulated_program(treering_faults faults/main.c)
+
+# `make fuzz` builds these with clang. Every build lists them, for clang-tidy.
+add_simulated_program(treering_fuzz_api EXCLUDE_FROM_ALL fuzz/api.c)
+target_link_options(treering_fuzz_api PRIVATE -fsanitize=fuzzer)
+add_executable(treering_fuzz_trace EXCLUDE_FROM_ALL fuzz/trace.c)
+target_link_libraries(treering_fuzz_trace PRIVATE treering_trace_player treering_trace)
+target_link_options(treering_fuzz_trace PRIVATE -fsanitize=fuzzer)
+
+if(TREERING_BUILD_TESTS)
+  set(stress treering_stress --simulator $<TARGET_FILE:treering_simulator> --seed 1)
+  add_test(NAME stress COMMAND ${stress} --operations 300000)
+  add_test(NAME stress_as_gpu COMMAND ${stress} --as-gpu --operations 30000)
+  add_test(NAME faults COMMAND treering_faults --scenarios 1)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
+    add_subdirectory(bench)
+  endif()
+endif()

@@ -1,0 +1,30 @@
+/* What the harness knows of a block from its own requests, never from the allocator's records. */
+#ifndef STRESS_BLOCK_H
+#define STRESS_BLOCK_H
+
+#include <treering/treering.h>
+
+#include "lane.h"
+
+enum { MAX_BLOCK_LANES = 3 };
+
+/* Names one pool for the whole run, and travels as its user data. 0 is the device's own heap. */
+typedef uintptr_t pool_id;
+
+struct block {
+    struct pattern pattern; /* covers the size as rounded */
+    uint64_t requested_bytes;
+    pool_id pool;
+    int device;
+    uint32_t site;
+    /* Equal, unless another thread ticked during the request. */
+    uint32_t earliest_generation, latest_generation;
+    size_t lane_count;
+    struct block_lane {
+        struct lane *lane;
+        uint32_t opening;
+        bool reads;           /* false for a lane of another device that has no access */
+    } lanes[MAX_BLOCK_LANES]; /* its own, then those it was recorded on */
+};
+
+#endif

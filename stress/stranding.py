@@ -1,0 +1,79 @@
+"""The worst case: memory stranded in partly used pages, beside PyTorch's two allocators.
+
+Each pattern allocates about 2 GiB, frees part of it in a way that is meant to hurt, and empties the
+cache. What is then reserved but not live is stranded: only requests that fit the holes can use it.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+
+KIB = 1 << 10
+MIB = 1 << 20
+TOTAL_BYTES = 2048 * MIB
+ALLOCATORS = ("treering", "native", "expandable")
+
+# One period of each pattern: the size that is kept, then the sizes that are freed.
+PATTERNS = {
+    "every other 1.5 MiB block": (1536 * KIB, [1536 * KIB]),
+    "15 of every 16 blocks of 1.5 MiB": (1536 * KIB, [1536 * KIB] * 15),
+    "every other 64 KiB block": (64 * KIB, [64 * KIB]),
+    "31 of every 32 blocks of 64 KiB": (64 * KIB, [64 * KIB] * 31),
+    "every other 12 MiB block": (12 * MIB, [12 * MIB]),
+    "every other 50 MiB block": (50 * MIB, [50 * MIB]),
+    "63 MiB blocks between 1.5 MiB ones": (1536 * KIB, [63 * MIB]),
+    "63 MiB blocks between 4-byte ones": (4, [63 * MIB]),
+}
+
+
+def measure() -> dict[str, tuple[int, int]]:
+    """Live and stranded bytes for each pattern, under whichever allocator is running."""
+    import torch
+
+    def allocate(size_bytes: int) -> torch.Tensor:
+        return torch.empty(size_bytes, dtype=torch.uint8, device="cuda")
+
+    results = {}
+    for name, (kept_bytes, freed_sizes) in PATTERNS.items():
+        kept, freed = [], []
+        for _ in range(TOTAL_BYTES // (kept_bytes + sum(freed_sizes))):
+            kept.append(allocate(kept_bytes))
+            freed.extend(map(allocate, freed_sizes))
+        freed.clear()
+        torch.cuda.empty_cache()
+        live_bytes = kept_bytes * len(kept)
+        results[name] = (live_bytes, torch.cuda.memory_reserved() - live_bytes)
+        kept.clear()
+        torch.cuda.empty_cache()
+    return results
+
+
+def measure_under(allocator: str) -> dict[str, tuple[int, int]]:
+    command = ["run", "--simulate", "--allocator", allocator, __file__, "--measure"]
+    child = subprocess.run(
+        [sys.executable, "-m", "treering", *command], capture_output=True, text=True
+    )
+    if child.returncode != 0:
+        sys.exit(f"The run under {allocator} failed:\n{child.stderr}")
+    results: dict[str, tuple[int, int]] = json.loads(child.stdout)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    if parser.parse_args().measure:
+        print(json.dumps(measure()))
+        return
+    results = [measure_under(allocator) for allocator in ALLOCATORS]
+    print("MiB stranded after empty_cache(), of 2,048 allocated (simulated)\n")
+    print(f"| Freed | Live | {' | '.join(ALLOCATORS)} |")
+    print("| --- |" + " ---: |" * (1 + len(ALLOCATORS)))
+    for name in PATTERNS:
+        sizes = [results[0][name][0], *(result[name][1] for result in results)]
+        print(f"| {name} | {' | '.join(f'{size / MIB:,.0f}' for size in sizes)} |")
+
+
+if __name__ == "__main__":
+    main()
