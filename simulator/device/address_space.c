@@ -117,8 +117,11 @@ void sim_watch(sim_physical *physical) {
 }
 
 void sim_discard_range(uint64_t start, uint64_t end) {
-    for (const sim_range *range;
-         start < end && (range = sim_ranges_overlap(&watched_mappings, start, end));) {
+    while (start < end) {
+        const sim_range *range = sim_ranges_overlap(&watched_mappings, start, end);
+        if (!range) {
+            break;
+        }
         sim_mapping *mapping = range->value;
         sim_physical_discard(mapping->physical, sim_max(start, mapping->start) - mapping->start,
                              sim_min(end, mapping->end) - mapping->start);

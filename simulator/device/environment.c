@@ -1,6 +1,5 @@
 /* Reads the TREERING_SIM_* variables. A malformed one ends the process: a test that ran without the
  * fault it asked for would pass for the wrong reason. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 
@@ -16,7 +15,7 @@ static uint64_t parse_number(const char *name, const char *text, uint64_t limit)
     char *end = NULL;
     errno = 0;
     uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || value > limit) {
+    if (*text < '0' || *text > '9' || *end || errno || value > limit) {
         sim_die("%s needs a whole number from 0 to %llu, not \"%s\"", name,
                 (unsigned long long)limit, text);
     }

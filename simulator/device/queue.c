@@ -114,8 +114,8 @@ static sim_queue *pick_busy(bool (*eligible)(const sim_queue *, int), int argume
     sim_queue *chosen = NULL;
     uint64_t candidates = 0;
     for (sim_queue *queue = queues.busy; queue; queue = queue->next_busy) {
-        if (eligible(queue, argument) && (++candidates == 1 || random_below(candidates) == 0)) {
-            chosen = queue;
+        if (eligible(queue, argument)) {
+            chosen = random_below(++candidates) == 0 ? queue : chosen;
         }
     }
     return chosen;
@@ -123,7 +123,11 @@ static sim_queue *pick_busy(bool (*eligible)(const sim_queue *, int), int argume
 
 static uint64_t advance(uint64_t count) {
     uint64_t done = 0;
-    for (sim_queue *queue; done < count && (queue = pick_busy(can_step, 0)); done++) {
+    for (; done < count; done++) {
+        sim_queue *queue = pick_busy(can_step, 0);
+        if (!queue) {
+            break;
+        }
         run_until((sim_mark){queue, queue->finished + 1}, false);
     }
     return done;

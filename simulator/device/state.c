@@ -113,9 +113,9 @@ void *sim_grow(void *array, size_t *capacity, size_t needed, size_t item_bytes) 
         return array;
     }
     *capacity = 2 * needed + 1;
-    array = realloc(array, *capacity * item_bytes);
-    if (!array) {
+    void *grown = realloc(array, *capacity * item_bytes);
+    if (!grown) {
         sim_die("the host is out of memory");
     }
-    return array;
+    return grown;
 }

@@ -67,9 +67,10 @@ static inline bool sim_is_ordinary(void) {
     return atomic_load_explicit(&sim.ordinary, memory_order_acquire);
 }
 
-/* The device of the current context, which the gate has checked. */
+/* The current context's device or, as for the runtime, 0 on a thread that has none. */
 static inline int sim_current_device(void) {
-    return sim_thread()->current->device;
+    CUcontext context = sim_thread()->current;
+    return context ? context->device : 0;
 }
 
 static inline bool sim_is_device(int device) {

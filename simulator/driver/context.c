@@ -141,7 +141,7 @@ CUresult cuCtxSynchronize(void) {
 
 SIM_EXPORT CUresult cuCtxSynchronize_v2(CUcontext context) {
     SIM_ENTER(SIM_NEEDS_CONTEXT);
-    context = context ? context : sim_thread()->current;
+    context = context ? context : &sim.contexts[sim_current_device()];
     REQUIRE_CONTEXT(context);
     return synchronize(context->device);
 }
@@ -160,7 +160,7 @@ CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags) {
     SIM_ENTER(SIM_NEEDS_CONTEXT);
     REQUIRE_CONTEXT(peer);
-    CUcontext own = sim_thread()->current;
+    CUcontext own = &sim.contexts[sim_current_device()];
     SIM_REQUIRE(flags == 0, CUDA_ERROR_INVALID_VALUE, "flags must be 0");
     SIM_REQUIRE(peer != own, CUDA_ERROR_INVALID_DEVICE, "a device is not its own peer");
     if (!sim.config.peer_access) {
@@ -176,7 +176,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned int flags) {
 CUresult cuCtxDisablePeerAccess(CUcontext peer) {
     SIM_ENTER(SIM_NEEDS_CONTEXT);
     REQUIRE_CONTEXT(peer);
-    CUcontext own = sim_thread()->current;
+    CUcontext own = &sim.contexts[sim_current_device()];
     if (!(own->peers >> peer->device & 1)) {
         return CUDA_ERROR_PEER_ACCESS_NOT_ENABLED;
     }

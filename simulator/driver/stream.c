@@ -85,7 +85,9 @@ static uint64_t known_id(CUstream stream) {
 }
 
 CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
-    if (id && sim_is_ordinary() && (*id = known_id(stream))) {
+    uint64_t known = sim_is_ordinary() ? known_id(stream) : 0;
+    if (id && known) {
+        *id = known;
         return CUDA_SUCCESS;
     }
     SIM_ENTER(SIM_NEEDS_INIT);
@@ -101,7 +103,8 @@ CUresult cuStreamGetPriority(CUstream stream, int *priority) {
     SIM_REQUIRE_POINTER(priority);
     sim_queue *queue = NULL;
     SIM_TRY(sim_resolve_stream(stream, &queue));
-    *priority = sim_pool_find(&streams, stream) ? stream->priority : 0;
+    CUstream created = sim_pool_find(&streams, stream);
+    *priority = created ? created->priority : 0;
     return CUDA_SUCCESS;
 }
 

@@ -40,8 +40,7 @@ CUresult sim_runtime_bind_context(void) {
 }
 
 static CUresult get_device(int *device) {
-    CUcontext context = sim_thread()->current;
-    *device = context ? context->device : 0;
+    *device = sim_current_device();
     return CUDA_SUCCESS;
 }
 

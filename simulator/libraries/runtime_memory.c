@@ -5,9 +5,9 @@
 #include "libraries/runtime.h"
 
 /* Like SIM_ENTER, for helpers that stand for the runtime function `name`. */
-#define ENTER_AS(function_name, traits)                  \
-    static sim_call this_call = {.name = function_name}; \
-    SIM_LOCKED();                                        \
+#define ENTER_AS(function_name, traits)                    \
+    static sim_call this_call = {.name = (function_name)}; \
+    SIM_LOCKED();                                          \
     SIM_TRY(sim_admit(&this_call, (traits)))
 
 static CUresult allocate(void **address, size_t size_bytes, unsigned traits) {

@@ -6,8 +6,8 @@
 enum { THREADS = 4, ROUNDS = 500 };
 
 typedef struct {
-    uint32_t number;
     unsigned long long default_stream_id;
+    uint32_t number;
     unsigned failures;
 } worker;
 
