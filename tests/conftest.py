@@ -40,13 +40,14 @@ class Run:
 
 
 def clean_environment(extra=None):
-    """This process's environment without the developer's own treering or PyTorch settings."""
+    """The virtual environment activated, and none of the developer's own settings."""
     dropped = ("TREERING_", "_TREERING_", "PYTORCH_", "PYTEST_", "CUDA_VISIBLE_DEVICES")
     kept = {
         name: value
         for name, value in os.environ.items()
         if name == "TREERING_CACHE_DIR" or not name.startswith(dropped)
     }
+    kept["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), kept["PATH"]])
     # The tests already run side by side, and idle OpenMP threads spin.
     return {**kept, "OMP_NUM_THREADS": "1", **(extra or {})}
 

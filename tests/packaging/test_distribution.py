@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-TOOLS = Path(sys.executable).parent
 NO_TOOLKIT = {"CUDA_HOME": "/nonexistent"}
 
 
@@ -19,7 +18,7 @@ def wheel(run_command):
     run = run_command(sys.executable, "-m", "build", "--no-isolation", "-o.", ROOT, env=NO_TOOLKIT)
     assert "/nvidia/cu13/include" in run.stdout + run.stderr
     (built,) = run.directory.glob("*.whl")
-    run_command(TOOLS / "auditwheel", "repair", "--wheel-dir", run.directory / "audited", built)
+    run_command("auditwheel", "repair", "--wheel-dir", run.directory / "audited", built)
     (audited,) = (run.directory / "audited").glob("*.whl")
     return audited
 
@@ -72,7 +71,7 @@ def test_a_leak_is_found_and_then_read_without_pytorch(environment, run_command)
 def test_the_c_example_builds_against_the_cmake_package(environment, run_command, tmp_path):
     package = site_packages(environment) / "treering"
     tree = tmp_path / "example"
-    run_command(TOOLS / "cmake", ROOT / "examples/c", f"-B{tree}", f"-DCMAKE_PREFIX_PATH={package}")
-    run_command(TOOLS / "cmake", "--build", tree)
+    run_command("cmake", ROOT / "examples/c", f"-B{tree}", f"-DCMAKE_PREFIX_PATH={package}")
+    run_command("cmake", "--build", tree)
     run = run_command(tree / "generations", env={"LD_LIBRARY_PATH": str(package / "lib/simulator")})
     assert run.stdout.splitlines() == [f"generation {n}: {8 * n} MiB live" for n in (1, 2, 3)]
