@@ -114,10 +114,9 @@ def _still_held(cohorts: Sequence[Cohort]) -> str:
 
 
 def _growth_rows(report: Report) -> Iterator[Row]:
-    # Sampled between steps, so that what a step frees by itself does not drown the trend.
-    floors = report["timeline"]["floor_bytes"]
-    if report["timeline"]["generation"][:1] == [0]:
-        floors = floors[1:]
+    # Floors, so that what a step frees by itself does not drown the trend. The first sample
+    # includes set-up and the last teardown, when everything is freed.
+    floors = report["timeline"]["floor_bytes"][1:-1]
     if len(floors) > 1:
         sizes = f"{format_size(min(floors))} to {format_size(max(floors))}"
         yield Row("Growth", f"{sizes} over {plural(report['generations'], 'step')}", series=floors)
