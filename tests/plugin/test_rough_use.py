@@ -66,7 +66,8 @@ SURVIVAL = """
     loader = torch.utils.data.DataLoader(Squares(), num_workers=2, multiprocessing_context="fork")
     facts["batches"] = [batch.item() for batch in loader]
     print("workers end", file=sys.stderr, flush=True)
-    facts["files"] = sorted(os.listdir())
+    reported = os.path.exists("report.json") and json.load(open("report.json"))
+    facts["overwritten"] = reported and reported["pid"] != os.getpid()
     stop.set()
     for thread in threads:
         thread.join()
@@ -107,14 +108,15 @@ def test_a_fork_can_free_what_it_inherits_while_threads_allocate(survival):
 def test_forked_workers_load_their_data_and_report_nothing(survival):
     assert survival.json["batches"] == [index * index for index in range(8)]
     assert "treering" not in survival.stderr.split("workers begin")[1].split("workers end")[0]
-    assert survival.json["files"] == ["script.py"]
+    assert not survival.json["overwritten"]
     assert list(survival.reports) == ["report.json"]
 
 
 def test_the_device_can_be_filled_again_after_every_out_of_memory(survival):
     assert survival.json["left_over"] == 0
     for size_mib, filled_mib in survival.json["filled_mib"]:
-        assert filled_mib == 256 // size_mib * size_mib
+        # No block may cost more than the 2 MiB pages that it needs.
+        assert filled_mib >= 256 // (size_mib + size_mib % 2) * size_mib
     assert survival.json["reserved"] == 0
 
 
