@@ -1,9 +1,11 @@
 """Runs each script in a child forked after PyTorch's import, which costs more than most scripts.
 
 Start it under `treering run --report report.json`. NAME.py leaves NAME.json, NAME.out and NAME.err.
+NAME.py:WORD passes an argument, and is named NAME-WORD. +MODULE imports a module for all that follow.
 The last line printed is each script's exit status.
 """
 
+import importlib
 import json
 import multiprocessing
 import os
@@ -16,23 +18,28 @@ import torch._dynamo  # noqa: F401  (every optimizer imports it)
 kept_until_exit = []
 
 
-def run(script):
+def run(name, words):
     for descriptor, suffix in ((1, ".out"), (2, ".err")):
-        os.dup2(os.open(script.stem + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
-    sys.argv = [str(script)]
-    kept_until_exit.append(runpy.run_path(str(script), run_name="__main__"))
+        os.dup2(os.open(name + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+    sys.argv = words
+    kept_until_exit.append(runpy.run_path(words[0], run_name="__main__"))
 
 
-def main(scripts):
+def main(arguments):
     statuses = {}
-    for script in map(Path, scripts):
-        child = multiprocessing.get_context("fork").Process(target=run, args=(script,))
+    for argument in arguments:
+        if argument.startswith("+"):
+            importlib.import_module(argument[1:])
+            continue
+        words = argument.split(":")
+        name = "-".join([Path(words[0]).stem, *words[1:]])
+        child = multiprocessing.get_context("fork").Process(target=run, args=(name, words))
         child.start()
         child.join()
-        statuses[script.stem] = child.exitcode
+        statuses[name] = child.exitcode
         report = Path(f"report.pid{child.pid}.json")
         if report.exists():
-            report.rename(f"{script.stem}.json")
+            report.rename(f"{name}.json")
     print(json.dumps(statuses))
 
 

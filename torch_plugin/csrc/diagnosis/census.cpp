@@ -85,7 +85,7 @@ std::vector<Census::Sample> Census::sample(Origin origin, uint32_t first, uint32
         for (const treering_block &block : blocks) {
             if (origin_of(device, block) == origin && block.generation >= first &&
                 block.generation <= last) {
-                all.emplace_back(block.address, block.size_bytes, origin);
+                all.emplace_back(block.address, block.size_bytes, block.generation);
             }
         }
     }

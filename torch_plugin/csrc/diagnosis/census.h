@@ -21,8 +21,8 @@ class Census {
   public:
     // Origin, settled blocks, settled bytes, and all bytes.
     using Change = std::tuple<Origin, uint64_t, uint64_t, uint64_t>;
-    // Address, size and origin.
-    using Sample = std::tuple<uint64_t, uint64_t, Origin>;
+    // Address, size and generation.
+    using Sample = std::tuple<uint64_t, uint64_t, uint32_t>;
 
     explicit Census(treering_ledger *ledger) : ledger_(ledger) {}
 

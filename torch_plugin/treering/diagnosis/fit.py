@@ -2,13 +2,12 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from treering import schema
-from treering.diagnosis import objects, tensors
+from treering.diagnosis import modules, objects, tensors
 
 _GIB = 1 << 30
 _CONTEXT_ALLOWANCE_BYTES = _GIB
@@ -20,28 +19,6 @@ _LEFT_OUT_OF_SIMULATION = [
     "allocations whose size depends on tensor values",
     "other processes",
 ]
-
-
-def _module_parameters(module: object) -> Iterator[Any]:
-    pending, seen = [module], {id(module)}
-    while pending:
-        attributes = objects.instance_dict(pending.pop())
-        yield from (value for _, value in objects.items(attributes.get("_parameters")))
-        for _, child in objects.items(attributes.get("_modules")):
-            if id(child) not in seen:
-                seen.add(id(child))
-                pending.append(child)
-
-
-def _optimizer_parameters(optimizer: object) -> Iterator[Any]:
-    for group in objects.elements(objects.instance_dict(optimizer).get("param_groups")):
-        yield from objects.elements(dict(objects.items(group)).get("params"))
-
-
-def _optimizer_state(optimizer: object) -> Iterator[Any]:
-    for _, state in objects.items(objects.instance_dict(optimizer).get("state")):
-        for _, value in objects.items(state):
-            yield from objects.elements(value) or [value]
 
 
 def _local_part(tensor: Any) -> Any:
@@ -70,15 +47,14 @@ class Composition:
     def measure(self) -> None:
         owners = [reference() for reference in self._owners.values()]
         optimizers = [owner for owner in owners if objects.is_a(owner, torch.optim.Optimizer)]
-        parameters = {id(p): p for owner in owners for p in _module_parameters(owner)}
-        parameters |= {id(p): p for each in optimizers for p in _optimizer_parameters(each)}
+        parameters = modules.parameters(owners, optimizers)
         counted: set[int] = set()
         measured: Counter[tuple[str, int]] = Counter()
         with tensors.undisturbed():
             for part, members in (
-                ("parameters", parameters.values()),
-                ("gradients", map(tensors.gradient_of, parameters.values())),
-                ("state", (value for each in optimizers for value in _optimizer_state(each))),
+                ("parameters", parameters),
+                ("gradients", map(tensors.gradient_of, parameters)),
+                ("state", modules.optimizer_state(optimizers)),
             ):
                 for tensor in filter(tensors.is_tensor, map(_local_part, members)):
                     for extent in tensors.extents(tensor):

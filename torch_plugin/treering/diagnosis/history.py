@@ -9,7 +9,7 @@ from treering.diagnosis.accounts import Accounts
 from treering.diagnosis.authors import Line
 from treering.diagnosis.evidence import Trend
 from treering.diagnosis.failures import Failures
-from treering.diagnosis.staircase import Moment, Staircase
+from treering.diagnosis.staircase import Moment, Staircase, measure
 from treering.diagnosis.timeline import Sample, Timeline, band_generations
 
 _SITES_PER_DEVICE = 65536  # TREERING_MAX_SITES
@@ -116,8 +116,9 @@ class History:
             statement = statements.statement_at(trend.innermost_line)
             trend.concatenates = statements.may_concatenate(statement)
             trend.operands = statements.operands(statement)
-            for address, size_bytes, _ in self._sample(origin, max(64, _BLOCKS_SAMPLED // len(rising))):
-                blocks[address] = holders.Block(size_bytes, origin, trend.line)
+            limit = max(64, _BLOCKS_SAMPLED // len(rising))
+            for address, size_bytes, generation in self._sample(origin, limit):
+                blocks[address] = holders.Block(size_bytes, generation, origin, trend.line)
         self._suspects.clear()
         if blocks:
             with self._failures.guard("The search for holders"):
@@ -132,10 +133,14 @@ class History:
         trend = self.trends[origin]
         first, last = self.base + 1, self.base + self.now.generation
         if judge.count_grows(trend):
-            last -= 2
+            # The newest are often reached sooner by way of something that does not keep them.
+            ramp = measure(trend.block_count.rises, self.now)
+            if ramp is not None:
+                first = self.base + ramp.first_generation
+            last = max(first + 1, last - max(3, (last - first) // 4))
         elif not trend.concatenates and judge.rises_of(trend) < judge.SUSTAINED_RISES:
             return []
-        sample: list[tuple[int, int, int]] = self._census.sample(origin, first, max(last, 0), limit)
+        sample: list[tuple[int, int, int]] = self._census.sample(origin, first, last, limit)
         return sample
 
     def _refresh(self) -> None:

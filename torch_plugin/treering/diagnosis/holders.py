@@ -1,6 +1,7 @@
 """Finds who holds a sample of blocks. It runs none of the job's code, and returns only text."""
 
 import contextlib
+import functools
 import gc
 import time
 from collections import Counter, defaultdict
@@ -10,15 +11,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from treering.diagnosis import objects, roots, tensors
+from treering.diagnosis import modules, objects, roots, tensors
 from treering.diagnosis.authors import Line
 from treering.diagnosis.evidence import Holder, Purpose, Scope
 from treering.diagnosis.routes import ANY_ELEMENT, Route, Routes, Step
 from treering.schema import Cause
 
 _TIME_LIMIT_SECONDS = 1.5
-# Less than this of an origin's bytes is the current turn's, or beside the point.
-_LEAST_SHARE = 0.02
 _NATIVE = Holder("native code", "native code", "native")
 
 
@@ -26,6 +25,7 @@ class Block(NamedTuple):
     """A block whose holder is wanted."""
 
     size_bytes: int
+    generation: int
     origin: int
     line: Line
 
@@ -58,6 +58,7 @@ def _hits(
     starts = roots.gather(shim)
     found, parents = shim.reach(starts.tiers, starts.namespaces, tensors.HOLDING_TYPES, everything)
     routes = Routes(shim, starts, found, parents)
+    names_in_hooks = functools.cache(lambda: modules.names_used_by_hooks(found))
     others = []
     for index, value in enumerate(found):
         if not blocks or time.monotonic() > deadline:
@@ -65,7 +66,9 @@ def _hits(
         for extent in tensors.extents(value):
             if block := blocks.pop(extent.block_address, None):
                 is_view = 2 * extent.size_bytes <= block.size_bytes
-                yield _Hit(block, routes.to(index), "view" if is_view else None)
+                route = routes.to(index)
+                is_hooks = route.last_name in names_in_hooks()
+                yield _Hit(block, route, "hook" if is_hooks else "view" if is_view else None)
         if tensors.is_tensor(value):
             others.append((index, value))
     for index, tensor in others:
@@ -106,7 +109,7 @@ def _common_path(routes: Sequence[Route]) -> str:
     path = routes[0].root.label
     for steps in zip(*(route.steps for route in routes), strict=False):
         texts = {step.text for step in steps}
-        if len(texts) > 1 and not all(text[0] == "[" for text in texts):
+        if len(texts) > 1 and (ANY_ELEMENT in path or any(text[0] != "[" for text in texts)):
             break
         path += texts.pop() if len(texts) == 1 else ANY_ELEMENT
     return path
@@ -154,7 +157,7 @@ def _describe(key: str, fullness: float | None, hits: Sequence[_Hit]) -> Holder:
     )
 
 
-def _bytes_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[int, Counter[Holder]]:
+def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
     deadline = time.monotonic() + _TIME_LIMIT_SECONDS
     hits = list(_hits(shim, blocks, deadline, with_unnamed=False))
     if blocks and time.monotonic() < deadline:
@@ -163,19 +166,25 @@ def _bytes_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[int, Counter[H
     groups: dict[tuple[str, float | None], list[_Hit]] = defaultdict(list)
     for key, hit in zip(_keys(hits), hits, strict=True):
         groups[key].append(hit)
-    held: dict[int, Counter[Holder]] = defaultdict(Counter)
-    in_graphs: Counter[Holder] = Counter()
-    for (key, fullness), group in groups.items():
-        holder = _describe(key, fullness, group)
-        for hit in group:
-            held[hit.block.origin][holder] += hit.block.size_bytes
-            in_graphs[holder] += hit.cause == "autograd_graph"
+    held = {_describe(*key, group): [hit.block for hit in group] for key, group in groups.items()}
     # Some nodes hide what they keep, so a graph that holds other blocks is the likeliest holder.
-    remainder = max(+in_graphs, key=in_graphs.__getitem__, default=_NATIVE)
+    graphs = (holder for holder in held if holder.cause == "autograd_graph")
+    remainder = max(graphs, key=lambda holder: len(held[holder]), default=_NATIVE)
     if time.monotonic() < deadline or remainder is not _NATIVE:
-        for block in blocks.values():
-            held[block.origin][remainder] += block.size_bytes
+        held.setdefault(remainder, []).extend(blocks.values())
     return held
+
+
+def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
+    """Of one origin. A holder with blocks of one generation, such as a workspace, is not growing."""
+    spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
+    least = min(2, max(spans.values()))
+    sizes = {
+        holder: sum(block.size_bytes for block in blocks)
+        for holder, blocks in held.items()
+        if spans[holder] >= least
+    }
+    return {holder: size_bytes / sum(sizes.values()) for holder, size_bytes in sizes.items()}
 
 
 def search(shim: Any, blocks: Mapping[int, Block]) -> dict[int, dict[Holder, float]]:
@@ -184,10 +193,9 @@ def search(shim: Any, blocks: Mapping[int, Block]) -> dict[int, dict[Holder, flo
     An origin is left out if time ran out before any of its blocks was found.
     """
     with _collector_paused(), tensors.undisturbed():
-        held = _bytes_by_holder(shim, dict(blocks))
-    shares = {}
-    for origin, by_holder in held.items():
-        least = _LEAST_SHARE * by_holder.total()
-        main = {holder: size for holder, size in by_holder.items() if size >= least}
-        shares[origin] = {holder: size / sum(main.values()) for holder, size in main.items()}
-    return shares
+        held = _blocks_by_holder(shim, dict(blocks))
+    by_origin: dict[int, dict[Holder, list[Block]]] = defaultdict(lambda: defaultdict(list))
+    for holder, its_blocks in held.items():
+        for block in its_blocks:
+            by_origin[block.origin][holder].append(block)
+    return {origin: _shares(holders) for origin, holders in by_origin.items()}

@@ -9,7 +9,7 @@ from treering.render import terminal
 _MOST_SITES = 10
 _WARNING_GENERATIONS = 40
 _PATIENT_WARNING_GENERATIONS = 2000
-_WARNING_STEPS_LEFT = 1_000_000
+_WARNING_STEPS_LEFT = 10_000_000
 # A job that has gone on for longer than this since running out of memory has recovered.
 _RECOVERY_GENERATIONS = 2
 

@@ -58,6 +58,12 @@ class Route:
     names: Mapping[int, str] | None = None
     """If it ends at a function's cells or defaults, their text by id."""
 
+    @property
+    def last_name(self) -> str:
+        """The last variable or attribute on the path."""
+        texts = (step.text for step in reversed(self.steps) if step.text[0] == ".")
+        return next(texts, self.root.variable).rpartition(".")[2]
+
 
 def _attribute_text(name: str) -> str:
     return f"[{name}]" if name.isdecimal() else f".{name}"

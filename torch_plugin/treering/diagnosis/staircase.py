@@ -75,6 +75,20 @@ def _without_strays(rises: Sequence[Rise]) -> Sequence[Rise]:
     return rises
 
 
+def _start_of_rate(rises: Sequence[Rise], times: Sequence[int]) -> int:
+    """Leaves out the first quarter, which is often warm-up. Bursts are measured end to end."""
+    waits = [
+        (times[index + 1] - times[index]) / (after.number - before.number)
+        for index, (before, after) in enumerate(pairwise(rises))
+    ]
+    duration = times[-1] - times[0]
+    if max(waits) >= 4 * duration / (rises[-1].number - rises[0].number):
+        first_pause = next(n for n, wait in enumerate(waits) if 2 * wait > max(waits))
+        if times[first_pause] <= times[0] + duration / 2:
+            return first_pause
+    return bisect.bisect_right(times, times[0] + duration / 4) - 1
+
+
 def measure(rises: Sequence[Rise], now: Moment) -> Ramp | None:
     """None unless there are rises at two different times."""
     rises = _without_strays(rises)
@@ -95,9 +109,8 @@ def measure(rises: Sequence[Rise], now: Moment) -> Ramp | None:
     early, late = levels[middle] - levels[0], levels[-1] - levels[middle]
     marks = [_interpolate(times, levels, times[0] + duration * n / 4) for n in range(1, 5)]
     slopes = [after - before for before, after in pairwise(marks)]
-    # The first quarter is left out of the rate, since it often includes warming up.
-    settled = bisect.bisect_right(times, times[0] + duration / 4) - 1
-    rate = (last.size_bytes - rises[settled].size_bytes) / (times[-1] - times[settled])
+    start = _start_of_rate(rises, times)
+    rate = (last.size_bytes - rises[start].size_bytes) / (times[-1] - times[start])
     count = last.number - first.number + 1
     return Ramp(
         first_generation=max(1, first.moment.generation),

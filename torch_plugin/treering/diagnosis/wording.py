@@ -78,6 +78,8 @@ def finding(growth: judge.Growth, generation: int, free_bytes: int | None) -> sc
     if was_released:
         first = main.staircase.first_released_generation
         last = main.staircase.last_released_generation
+        if 2 * main.staircase.height >= main.ramp.rises:  # It is building up once more.
+            last = max(last, main.staircase.rises[-1].moment.generation)
     elif is_leak and generation - last <= 2:
         last = generation  # The newest blocks are too young to have been counted.
     # A tensor that is copied as it grows is there twice at the peak.

@@ -1,0 +1,58 @@
+"""Reads PyTorch's modules and optimizers without calling their methods, which are the job's."""
+
+from collections.abc import Iterable, Iterator
+from types import FunctionType, MethodType
+from typing import Any
+
+import torch
+
+from treering.diagnosis import objects
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+
+
+def _values(dictionary: object) -> list[Any]:
+    return [value for _, value in objects.items(dictionary)]
+
+
+def _members(modules: Iterable[object], *kinds: str) -> Iterator[Any]:
+    """The values in these dictionaries of the modules and all their descendants."""
+    pending = list(modules)
+    seen = set(map(id, pending))
+    while pending:
+        attributes = objects.instance_dict(pending.pop())
+        for kind in kinds:
+            yield from _values(attributes.get(kind))
+        for child in _values(attributes.get("_modules")):
+            if id(child) not in seen:
+                seen.add(id(child))
+                pending.append(child)
+
+
+def parameters(modules: Iterable[object], optimizers: Iterable[object]) -> list[Any]:
+    """Each parameter once."""
+    found = list(_members(modules, "_parameters"))
+    for optimizer in optimizers:
+        for group in objects.elements(objects.instance_dict(optimizer).get("param_groups")):
+            found += objects.elements(dict(objects.items(group)).get("params"))
+    return list({id(parameter): parameter for parameter in found}.values())
+
+
+def optimizer_state(optimizers: Iterable[object]) -> Iterator[Any]:
+    for optimizer in optimizers:
+        for state in _values(objects.instance_dict(optimizer).get("state")):
+            for value in _values(state):
+                yield from objects.elements(value) or [value]
+
+
+def names_used_by_hooks(candidates: Iterable[object]) -> set[str]:
+    """The variables and attributes that the hooks of any modules among the candidates mention."""
+    modules = (each for each in candidates if objects.is_a(each, torch.nn.Module))
+    names: set[str] = set()
+    for hook in _members(modules, *_HOOKS):
+        function = hook.__func__ if type(hook) is MethodType else hook
+        if type(function) is not FunctionType:
+            function = next(objects.class_namespaces(type(hook))).get("__call__")
+        if type(function) is FunctionType:
+            names.update(function.__code__.co_names, function.__code__.co_freevars)
+    return names
