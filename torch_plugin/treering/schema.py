@@ -188,9 +188,10 @@ class Report(TypedDict):
     driver: Driver | None
     """None where nothing counts the calls: in watch mode on a GPU."""
     cohorts: list[Cohort]
-    """Which generations still hold memory, oldest first. At most 33."""
+    """Which generations still hold memory, oldest first. At most 33. This and `live_sites` are as
+    of the last step if most memory has gone since, as when the loop's function has returned."""
     live_sites: list[Site]
-    """The ten lines that hold the most now."""
+    """The ten lines that hold the most."""
     timeline: Timeline
     missing: list[str]
     """What this report lacks, and why, as sentences."""

@@ -108,7 +108,8 @@ void bind_sites(py::module_ &module) {
     bind_taps(module);
     bind_census(module);
     module.def("reach", reach_from);
-    module.def("frame_locals", [](py::handle frame) { return steal_or_throw(frame_locals(frame.ptr())); });
+    module.def("frame_locals",
+               [](py::handle frame) { return steal_or_throw(frame_locals(frame.ptr())); });
     module.def("bound_sigterm_delay", bound_sigterm_delay);
 }
 

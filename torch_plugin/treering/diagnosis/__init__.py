@@ -93,14 +93,13 @@ def finish() -> None:
     if _finished_in == os.getpid():
         return
     _finished_in = os.getpid()
-    final = _session.final_report() if _session else reporting.empty_report()
-    final["ended"] = "exception" if hasattr(sys, "last_value") else "exit"
+    final = report()
     job.note_verdict(final["verdict"])
-    if (path := settings.current().report) is not None:
-        try:
-            report_file.write(job.own_path(path), final)
-        except OSError as error:
-            terminal.print_notice(f"cannot write the report to {path}: {error.strerror}")
+    try:
+        report_file.write_own(final, "exception" if hasattr(sys, "last_value") else "exit")
+    except OSError as error:
+        path = settings.current().report
+        terminal.print_notice(f"cannot write the report to {path}: {error.strerror}")
     terminal.print_report(final)
 
 

@@ -1,41 +1,52 @@
 """Keeps a failure of diagnosis from becoming one of the job."""
 
-import contextlib
 import os
 import traceback
-from collections.abc import Iterator
+from types import TracebackType
 
 from treering.diagnosis.authors import Author, author_of
 
 
+class _Guard:
+    def __init__(self, part: str) -> None:
+        self._part = part
+        self.sentence = ""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        frames = list(traceback.walk_tb(trace))
+        # Diagnosis calls none of the job's code, so this came from one of its signal handlers.
+        if any(author_of(frame.f_code.co_filename) is Author.USER for frame, _ in frames):
+            return False
+        frame, line = frames[-1]
+        self.sentence = self.sentence or (
+            f"{self._part} failed ({type(error).__name__}: {error}, at "
+            f"{os.path.basename(frame.f_code.co_filename)}:{line})."
+        )
+        return True
+
+
 class Failures:
-    """What went wrong, for the report's list of what is missing."""
+    """The first thing that went wrong in each part, for the report's list of what is missing."""
 
     def __init__(self) -> None:
-        self._first_by_part: dict[str, str] = {}
+        self._guards: dict[str, _Guard] = {}
 
     @property
     def sentences(self) -> list[str]:
-        return list(self._first_by_part.values())
+        return [guard.sentence for guard in self._guards.values() if guard.sentence]
 
-    def has_failed(self, part: str) -> bool:
-        return part in self._first_by_part
+    def has_failed(self, *parts: str) -> bool:
+        return any(self.guard(part).sentence for part in parts)
 
-    def note(self, part: str, error: Exception) -> None:
-        """Raises the error again if it is the job's own, from one of its signal handlers."""
-        frames = list(traceback.walk_tb(error.__traceback__))
-        if any(author_of(frame.f_code.co_filename) is Author.USER for frame, _ in frames):
-            raise error
-        frame, line = frames[-1]
-        self._first_by_part.setdefault(
-            part,
-            f"{part} failed ({type(error).__name__}: {error}, at "
-            f"{os.path.basename(frame.f_code.co_filename)}:{line}).",
-        )
-
-    @contextlib.contextmanager
-    def guard(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.note(part, error)
+    def guard(self, part: str) -> _Guard:
+        """A context manager that notes an exception, and goes on after its block."""
+        if part not in self._guards:
+            self._guards[part] = _Guard(part)
+        return self._guards[part]

@@ -63,7 +63,11 @@ class Composition:
                             measured[part, tensors.device_of(tensor)] += extent.size_bytes
         self._bytes |= measured
 
-    def fit(self, device: schema.Device, simulated: bool) -> schema.Fit:
+    def fit(self, memory: schema.Memory, simulated: bool) -> schema.Fit | None:
+        """For the busiest device."""
+        if not memory["devices"]:
+            return None
+        device = max(memory["devices"], key=lambda each: each["peak_reserved_bytes"])
         remaining_bytes = device["peak_requested_bytes"]
         parts = []
         for part in ("parameters", "gradients", "state"):

@@ -56,7 +56,8 @@ def _hits(
     """Removes from `blocks` each one that it finds."""
     everything = gc.get_objects() if with_unnamed else []
     starts = roots.gather(shim)
-    found, parents = shim.reach(starts.tiers, starts.namespaces, tensors.HOLDING_TYPES, everything)
+    wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
+    found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, everything)
     routes = Routes(shim, starts, found, parents)
     names_in_hooks = functools.cache(lambda: modules.names_used_by_hooks(found))
     others = []
@@ -67,8 +68,8 @@ def _hits(
             if block := blocks.pop(extent.block_address, None):
                 is_view = 2 * extent.size_bytes <= block.size_bytes
                 route = routes.to(index)
-                is_hooks = route.last_name in names_in_hooks()
-                yield _Hit(block, route, "hook" if is_hooks else "view" if is_view else None)
+                cause: Cause | None = "hook" if route.last_name in names_in_hooks() else None
+                yield _Hit(block, route, "view" if is_view else cause)
         if tensors.is_tensor(value):
             others.append((index, value))
     for index, tensor in others:

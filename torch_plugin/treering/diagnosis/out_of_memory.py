@@ -51,16 +51,13 @@ def cause_of(shortage: Shortage) -> schema.OutOfMemoryCause:
 
     blamed: dict[schema.OutOfMemoryCause, float] = {}
     is_real_leak = bool(shortage.sustained_leaks) or leaked_bytes >= notable_bytes
-    if is_real_leak and leaked_bytes + shortage.unused_bytes >= lacking_bytes:
-        # A leak that would not have sufficed alone still counts, if it is large.
-        if leaked_bytes >= min(lacking_bytes, notable_bytes):
-            blamed["leak"] = leaked_bytes
+    if is_real_leak and leaked_bytes >= lacking_bytes:
+        blamed["leak"] = leaked_bytes
     if shortage.unused_bytes >= max(lacking_bytes, notable_bytes):
         blamed["stranded"] = shortage.unused_bytes
     excess_bytes = shortage.outside_bytes - usual_bytes
-    if shortage.request_bytes <= below_limit_bytes and excess_bytes > 0:
-        if shortage.outside_bytes >= max(lacking_bytes, notable_bytes):
-            blamed["outside_allocator"] = excess_bytes
+    if shortage.request_bytes <= below_limit_bytes and excess_bytes >= max(1, lacking_bytes):
+        blamed["outside_allocator"] = excess_bytes
     fallback: schema.OutOfMemoryCause = (
         "step_too_large" if shortage.request_bytes else "outside_allocator"
     )
@@ -97,8 +94,8 @@ def explain(cause: schema.OutOfMemoryCause, shortage: Shortage) -> str:
         )
     if cause == "outside_allocator":
         return (
-            f"Memory outside this allocator ran out the device: {format_size(shortage.outside_bytes)} "
-            f"of {format_size(shortage.total_bytes)} is in CUDA contexts, libraries or other "
+            f"The memory went outside this allocator: of {format_size(shortage.total_bytes)}, "
+            f"{format_size(shortage.outside_bytes)} is in CUDA contexts, libraries or other "
             f"processes, and {format_size(shortage.reserved_bytes)} in the allocator. Check "
             "nvidia-smi for other processes, and for DataLoader workers that use CUDA."
         )

@@ -11,7 +11,9 @@ from treering.diagnosis import judge, statements, wording
 from treering.diagnosis.timeline import Sample, Timeline, band_generations
 
 if TYPE_CHECKING:
+    from treering.diagnosis.accounts import Accounts
     from treering.diagnosis.history import History
+    from treering.diagnosis.review import Review
 
 _MOST_LIVE_SITES = 10
 # Below these, growth outside the allocator is the ordinary settling of a process.
@@ -60,8 +62,7 @@ def _memory(devices: list[schema.Device]) -> schema.Memory:
     )
 
 
-def memory(history: History, *, with_capacity: bool = True) -> schema.Memory:
-    accounts = history.accounts
+def memory(accounts: Accounts, *, with_capacity: bool = True) -> schema.Memory:
     devices = []
     for index in accounts.ledger.devices():
         turn = accounts.ledger.turn(index)
@@ -106,16 +107,20 @@ def surroundings(history: History) -> list[schema.JobWarning]:
     return warnings
 
 
-def add_history(report: schema.Report, history: History) -> None:
-    """Fills in everything that needs no judgement."""
-    ledger, generation = history.accounts.ledger, history.now.generation
-    report["memory"] = memory(history)
-    if driver := history.accounts.driver():
-        driver["last_call_generation"] = max(0, driver["last_call_generation"] - history.base)
+def add_accounts(report: schema.Report, accounts: Accounts, review: Review | None) -> None:
+    report["memory"] = memory(accounts)
+    if driver := accounts.driver():
+        base = review.history.base if review else 0
+        driver["last_call_generation"] = max(0, driver["last_call_generation"] - base)
         report["driver"] = driver
 
-    bands, width = history.bands(), band_generations(generation)
-    report["timeline"] = history.timeline.columns(history.current_sample(bands))
+
+def add_history(report: schema.Report, history: History) -> None:
+    generation = history.now.generation
+    width = band_generations(generation)
+    sample, holdings = history.holdings()
+    report["timeline"] = history.timeline.columns(sample)
+    report["live_sites"] = statements.sites(holdings.lines, _MOST_LIVE_SITES)
     report["cohorts"] = [
         schema.Cohort(
             first_generation=max(0, (band - 1) * width + 1),
@@ -123,15 +128,9 @@ def add_history(report: schema.Report, history: History) -> None:
             live_bytes=size_bytes,
             live_blocks=count,
         )
-        for band, (size_bytes, count) in enumerate(bands)
+        for band, (size_bytes, count) in enumerate(holdings.bands)
         if count
     ]
-    held = (
-        line_and_bytes
-        for device in ledger.devices()
-        for line_and_bytes in history.lines_holding(use.live_bytes for use in ledger.sites(device))
-    )
-    report["live_sites"] = statements.sites(held, _MOST_LIVE_SITES)
 
 
 def metrics(

@@ -7,6 +7,9 @@ from treering.diagnosis.history import History
 from treering.render import terminal
 
 _MOST_SITES = 10
+# Generations between reviews.
+_SHORTEST_INTERVAL = 4
+_LONGEST_INTERVAL = 256
 _WARNING_GENERATIONS = 40
 _PATIENT_WARNING_GENERATIONS = 2000
 _WARNING_STEPS_LEFT = 10_000_000
@@ -21,27 +24,36 @@ class Review:
         self.history = history
         self.findings: list[schema.Finding] = []
         self.verdict: schema.Verdict = "inconclusive"
+        self._next_generation = _SHORTEST_INTERVAL
         self._warned: schema.Finding | None = None
         self._out_of_memory: schema.OutOfMemory | None = None
         self._fatal_leaks: list[schema.Finding] = []
 
-    def update(self) -> list[judge.Growth]:
+    def update(self, *, must_search: bool) -> list[judge.Growth]:
         history = self.history
-        growths = history.growths()
+        growths = history.growths(must_search=must_search)
         self.findings = reporting.findings(history, growths)
         self.verdict = judge.verdict(growths, history.trends.values(), history.now)
         ran_out = self._out_of_memory
-        if ran_out and self._fatal_leaks:
-            if history.now.generation - ran_out["generation"] <= _RECOVERY_GENERATIONS:
-                self.findings, self.verdict = self._fatal_leaks, "leak"
-        if not (history.accounts.shim and history.accounts.ledger.devices()):
+        if ran_out and history.now.generation - ran_out["generation"] > _RECOVERY_GENERATIONS:
+            self._fatal_leaks = []
+        if self._fatal_leaks:
+            self.findings, self.verdict = self._fatal_leaks, "leak"
+        if not history.accounts.ledger.devices():
             self.verdict = "inconclusive"
         return growths
 
+    def is_due(self) -> bool:
+        return self.history.now.generation >= self._next_generation
+
     def update_and_warn(self) -> bool:
         """True if there is something new to save."""
+        generation = self.history.now.generation
+        interval = min(max(generation // 16, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+        self._next_generation = generation + interval
+        self.history.sample_surroundings()
         before = self.verdict, len(self.findings)
-        growths = self.update()
+        growths = self.update(must_search=False)
         if self._warned is None and not self._fatal_leaks:
             for growth, finding in zip(growths, self.findings, strict=True):
                 if self._matters(growth, finding):
@@ -68,6 +80,11 @@ class Review:
             return ramp.duration >= _PATIENT_WARNING_GENERATIONS
         return ramp.duration >= _WARNING_GENERATIONS
 
+    def explain_driver_failure(self, device: int) -> str:
+        """For a failure of the driver's or a library's own request."""
+        usage = self.history.accounts.ledger.sites(device)
+        return self.explain_out_of_memory(device, 0, [site.live_bytes for site in usage])
+
     def explain_out_of_memory(self, device: int, request_bytes: int, site_bytes: list[int]) -> str:
         history, accounts = self.history, self.history.accounts
         capacity = accounts.capacity(device)
@@ -91,9 +108,9 @@ class Review:
             live_bytes=sum(site_bytes),
             unused_bytes=max(0, unused.total_bytes - unwound_bytes),
             unused_in_pools_bytes=unused.in_pools_bytes,
-            sites=statements.sites(history.lines_holding(site_bytes), _MOST_SITES),
+            sites=statements.sites(history.lines_holding(device, site_bytes), _MOST_SITES),
             recent_growth=leaks_here(history.growths_at_out_of_memory()),
-            sustained_leaks=leaks_here(history.growths()),
+            sustained_leaks=leaks_here(history.growths(must_search=False)),
         )
         cause = out_of_memory.cause_of(shortage)
         self._fatal_leaks = list(shortage.leaks) if cause == "leak" else []
@@ -108,8 +125,9 @@ class Review:
         )
         return self._out_of_memory["message"]
 
-    def add_to(self, report: schema.Report) -> None:
-        self.update()
+    def add_to(self, report: schema.Report, *, is_asked_for: bool) -> None:
+        reporting.add_history(report, self.history)
+        self.update(must_search=is_asked_for)
         report["verdict"], report["findings"] = self.verdict, self.findings
         report["out_of_memory"] = self._out_of_memory
         if self.history.accounts.ledger.devices():

@@ -6,6 +6,7 @@ A tap leaves the function as it is. csrc/diagnosis/taps.h says which calls one c
 
 import functools
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -57,7 +58,13 @@ def _tap_backward(shim: Any) -> None:
     autograd._engine_run_backward = functools.partial(autograd._engine_run_backward)
 
 
-def hide_from_compiler(*functions: Callable[..., Any]) -> None:
+def tap_compiled(shim: Any, caller: FrameType) -> None:
+    """A compiled function calls no modules when it runs, so it stands in for them."""
+    if caller.f_code is torch.compile.__code__:
+        shim.tap_function(shim.frame_locals(caller).get("model"), Signal.MODULE)
+
+
+def _hide_from_compiler(*functions: Callable[..., Any]) -> None:
     """Called where Dynamo is active but not tracing, each would be compiled as a frame."""
     skip = _DYNAMO._FrameAction.SKIP
     for function in functions:
@@ -76,7 +83,7 @@ def install(shim: Any, listener: Listener) -> None:
     for name in ("OutOfMemoryError", "AcceleratorError"):
         if hasattr(torch, name):
             shim.tap_exception(getattr(torch, name))
-    hide_from_compiler(treering.step, treering.report, treering.metrics)
+    _hide_from_compiler(treering.step, treering.report, treering.metrics)
 
 
 def silence(shim: Any) -> None:

@@ -112,14 +112,14 @@ def finding_in_brief(found: schema.Finding) -> str:
 
 def summary(verdict: schema.Verdict, findings: Sequence[schema.Finding], generations: int) -> str:
     if verdict == "clean":
-        return f"Memory was bounded over {counted(generations, 'generation')}."
+        return f"Memory was bounded over {counted(generations, 'step')}."
     if verdict != "inconclusive":
         largest = next(found for found in findings if found["kind"] == verdict)
         what = "was still growing" if verdict == "leak" else "built up before being released"
         return f"Memory {what}: {finding_in_brief(largest)}."
     return (
-        f"Too few generations to tell: {generations}. Run at least {judge.ENOUGH_GENERATIONS} "
-        "steps, or call treering.step() once in each turn of a loop that has no optimizer, "
+        f"Too few steps to tell: {generations}. Run at least {judge.ENOUGH_GENERATIONS} "
+        "of them, or call treering.step() once in each turn of a loop that has no optimizer, "
         "DataLoader or module call."
     )
 

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data._utils import worker
 
-from treering import diagnosis
+from treering import diagnosis, schema
+from treering.diagnosis import statements, wording
 from treering.diagnosis.authors import Line, responsible_line
 
 _worker_loop: Callable[..., None] = worker._worker_loop
@@ -64,17 +65,34 @@ def _run_worker(path: str, *arguments: Any, **keywords: Any) -> None:
     _worker_loop(*arguments, **keywords)
 
 
+def _temporary_directory() -> str:
+    try:
+        return tempfile.gettempdir()
+    except OSError:  # Nowhere is writable, so workers' notes are lost, but the job can run.
+        return os.sep
+
+
 class WorkerWatch:
     """The main process's side."""
 
     def __init__(self) -> None:
         name = f"treering-workers-{os.urandom(12).hex()}"
-        self._path = os.path.join(os.environ.get("TMPDIR") or tempfile.tempdir or "/tmp", name)
+        self._path = os.path.join(_temporary_directory(), name)
         self._notes: dict[Note, None] = {}
         self._read_bytes = 0
         worker._worker_loop = functools.partial(_run_worker, self._path)
 
-    def notes(self) -> list[Note]:
+    def warnings(self) -> list[schema.JobWarning]:
+        return [
+            wording.cuda_in_workers(
+                statements.sites([(note.line, 0)] if note.line else [], 1),
+                note.workers,
+                note.forked_after_cuda,
+            )
+            for note in self._read_notes()
+        ]
+
+    def _read_notes(self) -> list[Note]:
         with contextlib.suppress(FileNotFoundError), open(self._path, "rb") as file:
             file.seek(self._read_bytes)
             for text in file:
@@ -85,6 +103,6 @@ class WorkerWatch:
         return list(self._notes)
 
     def close(self) -> None:
-        self.notes()
+        self._read_notes()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path)
