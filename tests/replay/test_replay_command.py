@@ -44,8 +44,8 @@ def test_the_first_version_of_the_format_is_still_read():
     history = readers.read_path(SAMPLE)
     outcome = engine.play(history)
     assert (history.allocator, history.simulated, history.notes) == ("treering", True, [])
-    assert (outcome.events, outcome.streams, outcome.generations) == SAMPLE_COUNTS
-    assert [device.peak_requested_bytes for device in outcome.devices] == SAMPLE_PEAKS
+    assert (outcome.events, outcome.streams, outcome.generations) == (22, 3, 4)
+    assert [device.peak_requested_bytes for device in outcome.devices] == [59 * MIB + 1000, 5 * MIB + 1]
 
 
 def test_a_block_used_on_another_stream_is_reused_when_the_recording_says():
