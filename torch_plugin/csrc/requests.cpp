@@ -35,7 +35,8 @@ C10_ALWAYS_INLINE treering_request current_request(size_t size_bytes) {
 
 // torch.profiler and the stream sanitizer announce themselves to PyTorch, not to its allocator.
 C10_ALWAYS_INLINE bool pytorch_is_listening() {
-    return c10::impl::GPUTrace::haveState || c10::memoryProfilingEnabled();
+    return c10::impl::GPUTrace::haveState ||
+           c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE) != nullptr;
 }
 
 // Frees blocks that were sent to other processes, and that those have finished with.

@@ -163,7 +163,7 @@ def link_flags() -> list[str]:
     return [
         "-shared",
         "-pthread",
-        "-Wl,--no-as-needed",
+        "-Wl,--as-needed",
         f"-L{_TORCH / 'lib'}",
         *("-lc10", "-lc10_cuda", "-ltorch_cuda"),
         f"-L{core.LIBRARY_DIRECTORY}",
