@@ -33,8 +33,9 @@ def test_every_published_format_can_still_be_read(report_command, sample):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_again_on_windows(tmp_path, encoding):
-    (tmp_path / "r.json").write_text(MINIMAL, encoding=encoding, newline="\r\n")
+def test_a_file_saved_again_by_another_tool(tmp_path, encoding):
+    text = MINIMAL.replace(": 200,", ": 200.0,")
+    (tmp_path / "r.json").write_text(text, encoding=encoding, newline="\r\n")
     assert saved_reports.load(tmp_path / "r.json")["generations"] == 200
 
 

@@ -74,6 +74,12 @@ def _conform(value: Any, kind: Any, where: str) -> Any:
     return value
 
 
+def _number(text: str) -> int | float:
+    """JSON has one kind of number, and some tools write 200 again as 200.0."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
 def _parse(path: Path) -> Any:
     try:
         with path.open("rb") as file:
@@ -84,7 +90,7 @@ def _parse(path: Path) -> Any:
         raise TreeringError(f"{path} is empty. {_REMEDY}")
     try:
         if len(data) <= MAX_FILE_BYTES:
-            return json.loads(data)
+            return json.loads(data, parse_float=_number)
     except json.JSONDecodeError as error:
         if error.doc.lstrip().startswith("{"):
             raise _DamagedError(f"its JSON is cut short or broken at line {error.lineno}") from None

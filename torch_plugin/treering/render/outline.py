@@ -144,7 +144,7 @@ def _fit_answer(report: Report, fit: Fit) -> str:
         f"{format_size(fit['context_allowance_bytes'])} for CUDA itself"
     )
     if report["out_of_memory"] is not None:
-        return f"Not known: it ran out at {needed}. Try a larger --simulate=SIZE."
+        return "Not on this device. To learn what it needs, try a larger --simulate=SIZE."
     if fit["smallest_device_bytes"] is None:
         return f"On no common GPU: it needs {needed}."
     size = format_size(fit["smallest_device_bytes"]).replace(".0 ", " ")
