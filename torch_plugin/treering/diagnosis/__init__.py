@@ -27,6 +27,26 @@ def _is_compiling() -> bool:
     return False
 
 
+def _finish_at_exit(session: Session) -> None:
+    import multiprocessing.util
+
+    def finish_if_used() -> None:
+        try:
+            if session.has_something_to_say():
+                finish()
+        finally:
+            session.close()
+
+    def finish_in_child(_: object = None) -> None:
+        """A child that multiprocessing forked ends without running atexit's handlers."""
+        multiprocessing.util.Finalize(None, finish_if_used, exitpriority=0)
+
+    atexit.register(finish_if_used)
+    multiprocessing.util.register_after_fork(session, finish_in_child)
+    if multiprocessing.parent_process() is not None:
+        finish_in_child()
+
+
 def start(shim: ModuleType | None = None) -> None:
     """Prepares the process for a report. Idempotent, and does not touch CUDA."""
     global _session, _is_compiling
@@ -36,7 +56,7 @@ def start(shim: ModuleType | None = None) -> None:
         from treering.diagnosis.session import Session
 
         _session, _is_compiling = Session(), torch.compiler.is_dynamo_compiling
-        atexit.register(_finish_if_used)
+        _finish_at_exit(_session)
         os.register_at_fork(after_in_child=_session.after_fork)
     _session.listen(shim)
 
@@ -46,12 +66,6 @@ def attach(backend: Backend) -> None:
     start(backend.shim)
     assert _session is not None
     _session.attach(backend)
-    # A child that multiprocessing forked ends without running atexit's handlers.
-    if "multiprocessing" in sys.modules:
-        import multiprocessing.util
-
-        if multiprocessing.parent_process() is not None:
-            multiprocessing.util.Finalize(None, _finish_if_used, exitpriority=0)
 
 
 def step() -> None:
@@ -101,12 +115,3 @@ def finish() -> None:
         path = settings.current().report
         terminal.print_notice(f"cannot write the report to {path}: {error.strerror}")
     terminal.print_report(final)
-
-
-def _finish_if_used() -> None:
-    assert _session is not None
-    try:
-        if _session.has_something_to_say():
-            finish()
-    finally:
-        _session.close()

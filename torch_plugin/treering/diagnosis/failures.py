@@ -1,10 +1,16 @@
 """Keeps a failure of diagnosis from becoming one of the job."""
 
 import os
+import signal
 import traceback
-from types import TracebackType
+from types import CodeType, TracebackType
 
-from treering.diagnosis.authors import Author, author_of
+from treering.diagnosis import objects
+
+
+def _signal_handlers() -> list[CodeType | None]:
+    """Python runs these in the middle of whatever the main thread is doing."""
+    return [objects.code_of(signal.getsignal(number)) for number in signal.valid_signals()]
 
 
 class _Guard:
@@ -21,9 +27,9 @@ class _Guard:
         if not isinstance(error, Exception):
             return False
         frames = list(traceback.walk_tb(trace))
-        # Diagnosis calls none of the job's code, so this came from one of its signal handlers.
-        if any(author_of(frame.f_code.co_filename) is Author.USER for frame, _ in frames):
-            return False
+        handlers = _signal_handlers()
+        if any(frame.f_code in handlers for frame, _ in frames):
+            return False  # The job's own, such as a timeout.
         frame, line = frames[-1]
         self.sentence = self.sentence or (
             f"{self._part} failed ({type(error).__name__}: {error}, at "

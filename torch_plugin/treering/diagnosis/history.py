@@ -117,7 +117,7 @@ class History:
 
         Any origin that has begun to rise comes along, so that one leak's parts are named alike.
         """
-        started = time.monotonic()
+        started = time.thread_time()
         self._read_live_bytes()
         census = self._census_now()
         rising = {
@@ -142,7 +142,7 @@ class History:
                 for origin, shares in holders.search(self.accounts.shim, blocks).items():
                     trend = rising[origin]
                     trend.holders, trend.bytes_at_search = shares, trend.live_bytes
-        self._search_seconds += time.monotonic() - started
+        self._search_seconds += time.thread_time() - started
 
     def _generations_to_sample(self, trend: Trend) -> tuple[int, int] | None:
         first, last = self.base + 1, self.base + self.now.generation
@@ -166,7 +166,7 @@ class History:
         if not rising:
             return []
         self._read_live_bytes()
-        if must_search and self._suspects:
+        if must_search and not all(self.trends[origin].holders for origin in self._suspects):
             self._find_holders()
         rooms = (self.accounts.usable_bytes(device) for device in {t.device for t in rising})
         room_bytes = min((room for room in rooms if room), default=float("inf"))

@@ -62,7 +62,7 @@ def _hits(
     names_in_hooks = functools.cache(lambda: modules.names_used_by_hooks(found))
     others = []
     for index, value in enumerate(found):
-        if not blocks or time.monotonic() > deadline:
+        if not blocks or time.thread_time() > deadline:
             return
         for extent in tensors.extents(value):
             if block := blocks.pop(extent.block_address, None):
@@ -159,9 +159,9 @@ def _describe(key: str, fullness: float | None, hits: Sequence[_Hit]) -> Holder:
 
 
 def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
-    deadline = time.monotonic() + _TIME_LIMIT_SECONDS
+    deadline = time.thread_time() + _TIME_LIMIT_SECONDS
     hits = list(_hits(shim, blocks, deadline, with_unnamed=False))
-    if blocks and time.monotonic() < deadline:
+    if blocks and time.thread_time() < deadline:
         hits += _hits(shim, blocks, deadline, with_unnamed=True)
 
     groups: dict[tuple[str, float | None], list[_Hit]] = defaultdict(list)
@@ -171,7 +171,7 @@ def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[
     # Some nodes hide what they keep, so a graph that holds other blocks is the likeliest holder.
     graphs = (holder for holder in held if holder.cause == "autograd_graph")
     remainder = max(graphs, key=lambda holder: len(held[holder]), default=_NATIVE)
-    if time.monotonic() < deadline or remainder is not _NATIVE:
+    if time.thread_time() < deadline or remainder is not _NATIVE:
         held.setdefault(remainder, []).extend(blocks.values())
     return held
 

@@ -1,7 +1,6 @@
 """Reads PyTorch's modules and optimizers without calling their methods, which are the job's."""
 
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -48,11 +47,5 @@ def optimizer_state(optimizers: Iterable[object]) -> Iterator[Any]:
 def names_used_by_hooks(candidates: Iterable[object]) -> set[str]:
     """The variables and attributes that the hooks of any modules among the candidates mention."""
     modules = (each for each in candidates if objects.is_a(each, torch.nn.Module))
-    names: set[str] = set()
-    for hook in _members(modules, *_HOOKS):
-        function = hook.__func__ if type(hook) is MethodType else hook
-        if type(function) is not FunctionType:
-            function = next(objects.class_namespaces(type(hook))).get("__call__")
-        if type(function) is FunctionType:
-            names.update(function.__code__.co_names, function.__code__.co_freevars)
-    return names
+    codes = filter(None, map(objects.code_of, _members(modules, *_HOOKS)))
+    return {name for code in codes for name in code.co_names + code.co_freevars}

@@ -4,9 +4,10 @@
 everything here goes through the descriptors that the interpreter itself made.
 """
 
+import functools
 import sys
 from collections.abc import Iterator, Mapping
-from types import GetSetDescriptorType, MemberDescriptorType
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
 from typing import Any, TypeGuard, TypeVar
 
 from treering.diagnosis.authors import Author, author_of
@@ -69,6 +70,18 @@ def elements(value: object) -> list[Any]:
     if is_a(value, list):
         return list.copy(value)
     return list(tuple.__iter__(value)) if is_a(value, tuple) else []
+
+
+def code_of(target: object) -> CodeType | None:
+    """What calling a function, a method, a partial or an object with `__call__` would run."""
+    while type(target) is functools.partial:
+        target = target.func
+    if type(target) is MethodType:
+        target = target.__func__
+    if type(target) is not FunctionType:
+        methods = (namespace.get("__call__") for namespace in class_namespaces(type(target)))
+        target = next((method for method in methods if method is not None), None)
+    return target.__code__ if type(target) is FunctionType else None
 
 
 def is_users_namespace(namespace: dict[Any, Any]) -> bool:

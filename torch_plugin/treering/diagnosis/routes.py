@@ -175,7 +175,7 @@ class Routes:
             return replace(route, is_namespace=True)
         if held is objects.instance_dict(holder):
             return replace(route, is_namespace=True)
-        if type(holder) in (TracebackType, CellType) or held is type(holder):
+        if type(holder) is TracebackType or type(holder) is CellType or held is type(holder):
             return route
         for name, value in objects.attributes(holder):
             if value is held:

@@ -158,7 +158,7 @@ def kept_by_graphs(
         seen.update((id(node), node) for node, _ in current)
         level.clear()
         for node, numbers in current:
-            if time.monotonic() > deadline:
+            if time.thread_time() > deadline:
                 return
             for value in _kept_by(node):
                 yield from ((extent, numbers) for extent in extents(value))

@@ -80,6 +80,7 @@ class WorkerWatch:
         self._path = os.path.join(_temporary_directory(), name)
         self._notes: dict[Note, None] = {}
         self._read_bytes = 0
+        self._pid = os.getpid()
         worker._worker_loop = functools.partial(_run_worker, self._path)
 
     def warnings(self) -> list[schema.JobWarning]:
@@ -103,6 +104,8 @@ class WorkerWatch:
         return list(self._notes)
 
     def close(self) -> None:
+        if os.getpid() != self._pid:  # a forked copy
+            return
         self._read_notes()
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path)

@@ -1,0 +1,139 @@
+"""Each function is a small job whose report has something to show."""
+
+import ctypes
+import json
+import signal
+import sys
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import treering
+from treering import diagnosis, simulation
+from treering.diagnosis import history, holders
+
+MIB = 1 << 20
+kept = []
+
+
+def train(steps, after_step=lambda output: None):
+    model = nn.Linear(512, 512, bias=False).to("cuda")
+    optimizer = torch.optim.Adam(model.parameters())
+    scaler = torch.amp.GradScaler("cuda")
+    for _ in range(steps):
+        output = model(torch.empty(512, 512, device="cuda"))
+        optimizer.zero_grad()
+        scaler.scale(output.mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        after_step(output.detach())
+    return optimizer
+
+
+def scaled_adam():
+    (state,) = train(30).state.values()
+    print(json.dumps(state["step"].item()))
+
+
+def too_short():
+    train(4, kept.append)
+
+
+def manual():
+    """One manual generation for every three automatic ones."""
+    calls = iter(range(1, 1000))
+    train(90, lambda output: next(calls) % 3 or (kept.append(output), treering.step()))
+
+
+def optimizer_only():
+    weight = torch.zeros(8, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weight], lr=0.1)
+    for _ in range(25):
+        weight.grad = torch.ones_like(weight)
+        optimizer.step()
+
+
+def batch_before_cuda():
+    for (x,) in DataLoader(TensorDataset(torch.zeros(25, 4))):
+        x.to("cuda")
+
+
+def no_signals():
+    kept.extend(torch.empty(MIB, device="cuda") for _ in range(30))
+
+
+def peak_is_reset():
+    torch.empty(512 * MIB, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    train(12)
+    print(json.dumps(torch.cuda.memory_reserved()))
+
+
+def stretch():
+    train(30, kept.append)
+    diagnosis.reset()
+    train(15)
+
+
+def metrics():
+    logged = []
+    train(30, lambda output: (kept.append(output), logged.append(treering.metrics())))
+    print(json.dumps([logged[0], logged[-1]]))
+
+
+def outside_grows():
+    taken = iter(range(0, 1 << 40, 2 * MIB))
+    take = simulation.library().treering_sim_set_foreign_bytes
+    train(80, lambda _: take(0, ctypes.c_uint64(next(taken))))
+
+
+def fail(*arguments):
+    raise ZeroDivisionError("injected")
+
+
+def search_fails():
+    holders.search = fail
+    train(30, kept.append)
+
+
+def tick_fails():
+    history.History.tick = fail
+    train(30)
+
+
+def handler_raises_in_tick():
+    signal.signal(signal.SIGUSR1, fail)
+    history.History.sample_surroundings = staticmethod(lambda: signal.raise_signal(signal.SIGUSR1))
+    train(30)
+
+
+def worker_dataset(count):
+    class OnDevice:
+        def __len__(self):
+            return count
+
+        def __getitem__(self, index):
+            return torch.zeros(4).to("cuda").cpu()
+
+    return OnDevice()
+
+
+def forked_workers():
+    list(DataLoader(worker_dataset(6), num_workers=2, multiprocessing_context="fork"))
+
+
+def workers_forked_after_cuda():
+    torch.zeros(1, device="cuda")
+    forked_workers()
+
+
+def workers_on_the_host():
+    model = nn.Linear(4, 4).to("cuda")
+    dataset = TensorDataset(torch.zeros(24, 4))
+    for (x,) in DataLoader(dataset, num_workers=2, multiprocessing_context="fork"):
+        model(x.to("cuda"))
+
+
+globals()[sys.argv[1]]()
