@@ -9,5 +9,5 @@ foreach(program api_speed heap_scaling)
   add_executable(bench_${program} ${program}.c contenders.c)
   target_include_directories(bench_${program} SYSTEM PRIVATE ${JEMALLOC_INCLUDE_DIR})
   target_link_libraries(bench_${program}
-    PRIVATE ${JEMALLOC_LIBRARY} treering treering_simulator cuda_headers)
+    PRIVATE ${JEMALLOC_LIBRARY} treering treering_simulator cuda_headers Threads::Threads)
 endforeach()

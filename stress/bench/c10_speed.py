@@ -1,7 +1,8 @@
 """Times one allocator through c10::Allocator, in a process that is on the simulator.
 
-Usage: c10_speed.py ALLOCATOR THREADS REQUEST_LIST... Prints a JSON list of timings. treering is
-installed as for any job, ledger and sites included. PyTorch's allocators run with no tool attached.
+Usage: c10_speed.py ALLOCATOR THREADS BUILD_DIRECTORY. Prints `ready`, and then a line of JSON for
+each request list that standard input names. treering is installed as for any job, ledger and sites
+included. PyTorch's allocators run with no tool attached.
 """
 
 import ctypes
@@ -9,10 +10,11 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import treering
-from treering import simulation
+from treering import core, simulation
 
 SOURCE = Path(__file__).with_suffix(".cpp")
 
@@ -33,7 +35,7 @@ def compiled(directory: Path, torch_version: str) -> Path:
 
 
 def main() -> None:
-    allocator, thread_count, *paths = sys.argv[1:]
+    allocator, thread_count, directory = sys.argv[1:]
     if allocator == "expandable":
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     import torch
@@ -41,18 +43,22 @@ def main() -> None:
     if allocator == "treering":
         treering.install()
     torch.empty(1, device="cuda")
-    bench = ctypes.CDLL(str(compiled(Path(paths[0]).parent, torch.__version__))).bench_c10
+    core.library()  # The shim's link flags name it.
+    # Locks are cheaper in a process that has never had a second thread, and no job is one.
+    threading.Thread().start()
+    bench = ctypes.CDLL(str(compiled(Path(directory), torch.__version__))).bench_c10
     counter = ctypes.CFUNCTYPE(ctypes.c_uint64)
     bench.restype = Timing
     bench.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int, counter]
-    timings = []
-    for path in paths:
-        requests = Path(path).read_bytes()
+    print("ready", flush=True)
+    for line in sys.stdin:
+        requests = Path(line.rstrip("\n")).read_bytes()
         calls = counter(simulation.memory_call_count)
         timing = bench(requests, len(requests) // 16, int(thread_count), calls)
-        timings.append({"pair_ns": timing.pair_ns, "driver_calls": timing.driver_calls})
         torch.cuda.empty_cache()
-    print(json.dumps(timings))
+        figures = {"pair_ns": timing.pair_ns, "driver_calls": timing.driver_calls}
+        print(json.dumps(figures), flush=True)
+    os._exit(0)  # A report on these requests would only be noise.
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 #include <jemalloc/jemalloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -126,7 +127,16 @@ static bench_contender set_up_jemalloc(bool thread_cache) {
     return (bench_contender){jemalloc_allocate, jemalloc_release};
 }
 
+static void *do_nothing(void *argument) {
+    return argument;
+}
+
 bench_contender bench_contender_named(const char *name) {
+    /* Locks are cheaper in a process that has never had a second thread, and no job is one. */
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, do_nothing, NULL) || pthread_join(thread, NULL)) {
+        bench_fail("cannot start a thread");
+    }
     if (strcmp(name, "treering") == 0) {
         return set_up_treering();
     }

@@ -1,11 +1,13 @@
 """The benchmarks of host time. Each is a ratio to a peer, and runs one process at a time."""
 
+import contextlib
 import json
 import statistics
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import request_list
@@ -20,12 +22,14 @@ Timings = dict[str, dict[str, dict[str, float]]]
 """By allocator, then by job."""
 
 
-def _json_of(*command: object, simulate: bool = True) -> Any:
+def _simulated() -> dict[str, str]:
+    """With a device so large that no allocator has to empty its cache."""
     environment = default_environment()
-    if simulate:
-        # Roomy enough that no allocator has to empty its cache.
-        environment |= simulation.environment(256 << 30, base=environment)
-    done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    return environment | simulation.environment(256 << 30, base=environment)
+
+
+def _json_of(*command: object) -> Any:
+    done = subprocess.run(list(map(str, command)), env=_simulated(), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-4000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -46,13 +50,31 @@ def _request_lists(runs: JobRuns, names: Sequence[str]) -> list[Path]:
     return paths
 
 
+def _answer(timer: "subprocess.Popen[str]", question: object = None) -> str:
+    assert timer.stdin and timer.stdout
+    if question:
+        print(question, file=timer.stdin, flush=True)
+    if answer := timer.stdout.readline():
+        return answer
+    raise RuntimeError(f"{timer.args!r} failed")
+
+
 def _through_c10(runs: JobRuns, names: Sequence[str], thread_count: int) -> Timings:
+    """The allocators take turns at each job, so that the machine's drift affects them alike."""
     lists = _request_lists(runs, names)
-    script = (sys.executable, HERE / "c10_speed.py")
-    return {
-        each: dict(zip(names, _json_of(*script, each, thread_count, *lists), strict=True))
-        for each in ALLOCATORS
-    }
+    timings: Timings = {each: {} for each in ALLOCATORS}
+    with contextlib.ExitStack() as stack:
+        timers = {}
+        for each in ALLOCATORS:
+            command = (sys.executable, HERE / "c10_speed.py", each, str(thread_count), runs.scratch)
+            timers[each] = stack.enter_context(
+                subprocess.Popen(command, env=_simulated(), stdin=PIPE, stdout=PIPE, text=True)
+            )
+            _answer(timers[each])
+        for name, path in zip(names, lists, strict=True):
+            for each, timer in timers.items():
+                timings[each][name] = json.loads(_answer(timer, path))
+    return timings
 
 
 def _compare(timings: Timings, peers: Sequence[str]) -> tuple[list[list[str]], float, float]:

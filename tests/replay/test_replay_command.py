@@ -45,7 +45,10 @@ def test_the_first_version_of_the_format_is_still_read():
     outcome = engine.play(history)
     assert (history.allocator, history.simulated, history.notes) == ("treering", True, [])
     assert (outcome.events, outcome.streams, outcome.generations) == (22, 3, 4)
-    assert [device.peak_requested_bytes for device in outcome.devices] == [59 * MIB + 1000, 5 * MIB + 1]
+    assert [device.peak_requested_bytes for device in outcome.devices] == [
+        59 * MIB + 1000,
+        5 * MIB + 1,
+    ]
 
 
 def test_a_block_used_on_another_stream_is_reused_when_the_recording_says():
@@ -124,7 +127,9 @@ def test_the_report_sets_the_recording_beside_the_replay(run_treering, tmp_path)
     report, recording = run.report, run.report["recording"]
     assert set(report) == {*schema.Report.__annotations__, "recording"}
     assert (report["simulated"], report["generations"]) == (True, 1)
-    assert GIB == report["memory"]["peak_requested_bytes"] <= report["memory"]["peak_reserved_bytes"]
+    assert (
+        GIB == report["memory"]["peak_requested_bytes"] <= report["memory"]["peak_reserved_bytes"]
+    )
     assert report["driver"]["calls"]["cuMemCreate"] > 0 and report["driver"]["modelled_ms"] > 0
     assert (recording["allocator"], recording["peak_reserved_bytes"]) == ("native", 3 * GIB)
     assert "simulated" in run.stderr and "2.0 GiB less" in run.stderr and "\x1b" not in run.stderr
