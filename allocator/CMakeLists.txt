@@ -14,5 +14,3 @@ foreach(target treering treering_core)
     $<BUILD_INTERFACE:cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
-install(TARGETS treering LIBRARY DESTINATION lib COMPONENT python)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/treering DESTINATION include COMPONENT python)

@@ -14,6 +14,7 @@ static TR_COLD treering_status refuse_size(size_t size_bytes) {
 }
 
 static TR_COLD void announce_failure(tr_device *device, const treering_request *request) {
+    device->heap.usage.out_of_memory_count++;
     tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_OUT_OF_MEMORY,
                                                 .size_bytes = request->size_bytes,
                                                 .stream = request->stream,

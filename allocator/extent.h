@@ -35,7 +35,7 @@ typedef struct tr_extent {
     struct tr_view *view;
     uint64_t pointer; /* what the user holds: `address`, or a place in the view */
     uint64_t requested_bytes;
-    uint64_t padding; /* to two cache lines */
+    bool small; /* goes back to the free memory for small blocks */
 } tr_extent;
 
 static inline uint64_t tr_extent_end(const tr_extent *extent) {

@@ -2,6 +2,7 @@
 
 #include "fences.h"
 #include "host.h"
+#include "policy.h"
 #include "private_pool.h"
 
 static tr_lane **lanes_of(tr_heap *heap, treering_pool *pool) {
@@ -81,6 +82,7 @@ void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane) {
 treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
                              const _Atomic unsigned *capture_counts) {
     heap->flags = flags;
+    tr_policy_note_growth(heap);
     heap->records.record_bytes = sizeof(tr_extent);
     heap->uses.record_bytes = sizeof(tr_use);
     heap->views.vmm = &heap->vmm;

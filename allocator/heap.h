@@ -39,13 +39,21 @@ typedef struct tr_use {
     tr_extent *block;
 } tr_use;
 
+/* What policy.c remembers since the last trim. */
+typedef struct tr_appetite {
+    uint64_t peak_bytes; /* the most that was wanted at once */
+    uint32_t period_start, last_generation, busy_generation_count;
+    bool refused; /* by the driver or the limit */
+} tr_appetite;
+
 typedef struct tr_heap tr_heap;
 /* Told of what happens without being asked for; device, generation and totals are left unset. */
 typedef void tr_listener(tr_heap *heap, treering_event event);
 
 struct tr_heap {
     tr_slab records;
-    tr_lane *recent_lane; /* of a permanent stream, outside the pools; never NULL */
+    tr_lane *recent_lane;       /* of a permanent stream, outside the pools; never NULL */
+    uint64_t small_limit_bytes; /* requests up to this size are kept with the small ones */
     tr_usage usage;
     tr_streams streams;
 
@@ -56,12 +64,7 @@ struct tr_heap {
     uint64_t survey_count;
     unsigned flags;
     uint64_t limit_bytes;
-    struct tr_appetite {
-        uint64_t peak_bytes;  /* the most that was in use since the last trim */
-        uint64_t extra_bytes; /* earned by stitching that would not stop */
-        uint32_t generation, stitching_turns;
-        bool refused; /* the driver or the limit has refused growth since the last trim */
-    } appetite;
+    tr_appetite appetite;
     tr_listener *listen;
     tr_vmm vmm;
     tr_arena arenas[2]; /* large and small */
@@ -79,11 +82,12 @@ treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, tr_
 void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane);
 
 /* The slow path of an allocation, in refill.c. Sets the block's lane, view and pointer. */
-treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, uint64_t size_bytes,
+treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
                                tr_extent **block);
 /* The slow path of a free, in pending.c. False when the block must wait for recorded streams. */
 bool tr_heap_retire(tr_heap *heap, tr_extent *block);
 
+/* As statistics and pools have it. The heap itself goes by `small_limit_bytes`. */
 TR_INLINE bool tr_is_small(uint64_t size_bytes) {
     return size_bytes <= TREERING_SMALL_BYTES;
 }
@@ -92,7 +96,8 @@ TR_INLINE uint64_t tr_block_bytes(uint64_t requested_bytes) {
     return tr_round_up(requested_bytes, TREERING_ALIGNMENT);
 }
 
-TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, tr_extent *extent) {
+TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, bool small, tr_extent *extent) {
+    extent->small = small;
     extent->lane = lane;
     extent->view = NULL;
     extent->next = NULL;
@@ -101,10 +106,10 @@ TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, tr_extent *extent) {
 }
 
 /* Cuts a block for the lane from the front of a free extent, with one split at most. */
-TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, tr_extent *extent,
+TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, bool small, tr_extent *extent,
                                  uint64_t size_bytes) {
     tr_extent_take_front(&heap->records, extent, size_bytes);
-    return tr_heap_as_block(lane, extent);
+    return tr_heap_as_block(lane, small, extent);
 }
 
 TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
@@ -131,10 +136,11 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
         return status;
     }
     uint64_t size_bytes = tr_block_bytes(request->size_bytes);
-    tr_extent *fit = tr_index_find(&lane->free[tr_is_small(size_bytes)], size_bytes);
+    bool small = size_bytes <= heap->small_limit_bytes;
+    tr_extent *fit = tr_index_find(&lane->free[small], size_bytes);
     if (TR_LIKELY(fit && !request->pool && heap->records.spare_count)) {
-        *block = tr_heap_cut(heap, lane, fit, size_bytes);
-    } else if ((status = tr_heap_refill(heap, lane, size_bytes, block))) {
+        *block = tr_heap_cut(heap, lane, small, fit, size_bytes);
+    } else if ((status = tr_heap_refill(heap, lane, small, size_bytes, block))) {
         return status;
     }
     tr_heap_hand_out(heap, *block, request->size_bytes);
@@ -160,7 +166,7 @@ TR_INLINE bool tr_heap_free(tr_heap *heap, tr_extent *block) {
         return tr_heap_retire(heap, block);
     }
     block->lane->stream->reference_count--;
-    tr_heap_list_free(heap, block->lane, small, block);
+    tr_heap_list_free(heap, block->lane, block->small, block);
     return true;
 }
 

@@ -56,6 +56,7 @@ treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, uint64_t 
         return status;
     }
     account_pages(heap, lane, extent, true);
+    tr_policy_note_growth(heap);
     *joined = tr_heap_list_free(heap, lane, small, extent);
     return TREERING_OK;
 }

@@ -29,7 +29,7 @@ treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CU
 
 static void return_to_lane(tr_heap *heap, tr_extent *block) {
     tr_lane *lane = block->lane;
-    bool small = tr_is_small(block->requested_bytes);
+    bool small = block->small;
     uint64_t epoch = block->epoch;
     lane->stream->reference_count--;
     if (block->view) {

@@ -16,10 +16,12 @@ tr_growth tr_policy_growth(const tr_heap *heap, const tr_arena *arena, uint64_t 
                            bool exact);
 /* Whether to add `shortfall_bytes` for a request that free pages could serve. */
 bool tr_policy_prefers_growth(tr_heap *heap, uint64_t size_bytes, uint64_t shortfall_bytes);
+/* To be asked whenever a large request needs the driver: how much to add beyond the need. */
+uint64_t tr_policy_spare_bytes(tr_heap *heap);
 /* Whether the small arena is still so minor that it should keep its free memory, and grow. */
 bool tr_policy_spares_small_arena(const tr_heap *heap);
 
-void tr_policy_note_stitch(tr_heap *heap);
+void tr_policy_note_growth(tr_heap *heap);
 void tr_policy_note_refusal(tr_heap *heap);
 void tr_policy_note_trim(tr_heap *heap);
 

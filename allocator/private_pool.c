@@ -110,7 +110,7 @@ treering_status tr_pool_reuse(tr_lane *lane, uint64_t size_bytes, tr_extent **bl
         size_bytes = fit->size_bytes;
         fit = wasteful ? NULL : fit;
     }
-    *block = fit ? tr_heap_cut(heap, lane, fit, size_bytes) : NULL;
+    *block = fit ? tr_heap_cut(heap, lane, small, fit, size_bytes) : NULL;
     return TREERING_OK;
 }
 
@@ -196,7 +196,7 @@ treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t si
         tr_extent_take_front(&heap->records, next, tr_min(next->size_bytes, end - next->address));
         tr_extent_absorb_next(&heap->records, extent);
     }
-    *block = tr_heap_as_block(lane, extent);
+    *block = tr_heap_as_block(lane, tr_is_small(size_bytes), extent);
     return TREERING_OK;
 }
 

@@ -10,6 +10,7 @@
 #include "private_pool.h"
 #include "stitch.h"
 #include "trim.h"
+#include "windows.h"
 
 typedef struct request {
     tr_heap *heap;
@@ -35,7 +36,7 @@ static treering_status cut(request *want, tr_extent *fit) {
     if (!tr_slab_reserve(&want->heap->records, 1)) {
         return TR_NO_HOST_MEMORY();
     }
-    want->block = tr_heap_cut(want->heap, want->lane, fit, want->size_bytes);
+    want->block = tr_heap_cut(want->heap, want->lane, want->small, fit, want->size_bytes);
     return TREERING_OK;
 }
 
@@ -71,7 +72,7 @@ static treering_status reuse(request *want) {
         return cut(want, fit);
     }
     if (!want->small) {
-        want->block = tr_stitch_cached(want->heap, want->lane, want->size_bytes);
+        want->block = tr_find_window(want->heap, want->lane, want->size_bytes);
     }
     return TREERING_OK;
 }
@@ -87,27 +88,28 @@ static treering_status grow(request *want) {
 
 static treering_status stitch_or_grow(request *want) {
     tr_heap *heap = want->heap;
-    uint64_t shortfall_bytes = tr_pages_shortfall(heap, want->lane, want->size_bytes);
-    if (!want->tight && tr_policy_prefers_growth(heap, want->size_bytes, shortfall_bytes)) {
-        return grow(want);
-    }
-    uint64_t missing_bytes;
-    while ((missing_bytes =
-                want->size_bytes - tr_stitchable_bytes(heap, want->lane, want->size_bytes))) {
-        if (tr_round_up(shortfall_bytes, heap->vmm.granule_bytes) <=
-            tr_round_up(missing_bytes, heap->vmm.granule_bytes)) {
+    uint64_t granule_bytes = heap->vmm.granule_bytes;
+    uint64_t spare_bytes = want->tight ? 0 : tr_policy_spare_bytes(heap);
+    while (true) {
+        tr_stitch_plan plan = tr_plan_stitch(heap, want->lane, want->size_bytes, want->tight);
+        uint64_t missing_bytes = want->size_bytes - tr_min(want->size_bytes, plan.size_bytes);
+        uint64_t shortfall_bytes = tr_pages_shortfall(heap, want->lane, want->size_bytes);
+        if (tr_round_up(shortfall_bytes, granule_bytes) <=
+                tr_round_up(missing_bytes, granule_bytes) ||
+            (!want->tight && tr_policy_prefers_growth(heap, want->size_bytes, shortfall_bytes))) {
             return grow(want);
         }
+        if (missing_bytes + spare_bytes == 0) {
+            return tr_stitch(heap, want->lane, &plan, want->size_bytes, &want->block);
+        }
         tr_extent *joined = NULL;
-        treering_status status =
-            tr_pages_add(heap, want->lane, false, missing_bytes, want->tight, &joined);
+        treering_status status = tr_pages_add(heap, want->lane, false, missing_bytes + spare_bytes,
+                                              want->tight, &joined);
         if (status || joined->size_bytes >= want->size_bytes) {
             return status ? status : cut(want, joined);
         }
-        shortfall_bytes = tr_pages_shortfall(heap, want->lane, want->size_bytes);
+        spare_bytes = 0;
     }
-    tr_policy_note_stitch(heap);
-    return tr_stitch_new(heap, want->lane, want->size_bytes, &want->block);
 }
 
 static treering_status ask_driver(request *want) {
@@ -174,7 +176,6 @@ static treering_status involve_driver(request *want) {
 
 static treering_status give_up(const request *want) {
     tr_heap *heap = want->heap;
-    heap->usage.out_of_memory_count++;
     char cause[160];
     (void)snprintf(cause, sizeof cause, "%s", treering_last_error());
     return TR_FAIL(TREERING_OUT_OF_MEMORY,
@@ -185,9 +186,9 @@ static treering_status give_up(const request *want) {
                    tr_usage_now(&heap->usage, TR_RESERVED_BYTES), cause);
 }
 
-treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, uint64_t size_bytes,
+treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
                                tr_extent **block) {
-    request want = {heap, lane, size_bytes, tr_is_small(size_bytes), false, NULL};
+    request want = {heap, lane, size_bytes, small, false, NULL};
     if (size_bytes > heap->vmm.device_bytes && !(lane->pool && lane->pool->backing.allocate)) {
         tr_set_error("that is more than the whole device");
         return give_up(&want);

@@ -44,7 +44,8 @@ static uint64_t largest_free_bytes(const tr_heap *heap) {
         const tr_extent *extent = tr_index_largest(&lane->free[false]);
         largest_bytes = tr_max(largest_bytes, extent ? extent->size_bytes : 0);
         if (!(heap->flags & TREERING_NO_STITCHING)) {
-            largest_bytes = tr_max(largest_bytes, tr_stitchable_bytes(heap, lane, UINT64_MAX));
+            largest_bytes =
+                tr_max(largest_bytes, tr_plan_stitch(heap, lane, UINT64_MAX, false).size_bytes);
         }
     }
     return largest_bytes;

@@ -1,15 +1,26 @@
-/* Serving a request that fits no single free extent from several of them, through a view. */
+/* Making a new view for a request that fits no single free extent.
+ *
+ * Inside a view every page must be wholly free, but its first and its last may be free in part.
+ * Such parts are otherwise lost to large requests, so each view takes the largest two that it can.
+ */
 #ifndef TR_STITCH_H
 #define TR_STITCH_H
 
 #include "heap.h"
 
-/* A block in a window of a cached view, or NULL. Makes no driver call. */
-tr_extent *tr_stitch_cached(tr_heap *heap, tr_lane *lane, uint64_t size_bytes);
+typedef struct tr_stitch_plan {
+    tr_extent *first, *last; /* either may be NULL */
+    size_t extent_count;     /* how many of the largest free extents were looked at */
+    uint64_t size_bytes;     /* the longest block that they can make */
+} tr_stitch_plan;
 
-/* The longest block that a new view could make of the lane's free memory, up to `size_bytes`. */
-uint64_t tr_stitchable_bytes(const tr_heap *heap, const tr_lane *lane, uint64_t size_bytes);
-/* Maps a new view for a size that is stitchable. Needs the context's scope. */
-treering_status tr_stitch_new(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, tr_extent **block);
+/* Looks at free extents until they make `wanted_bytes`. Unless `thorough`, gives up after a long
+ * row of them without a whole page, so that the search does not grow with the heap. */
+tr_stitch_plan tr_plan_stitch(const tr_heap *heap, const tr_lane *lane, uint64_t wanted_bytes,
+                              bool thorough);
+
+/* The plan must be fresh and long enough. Needs the context's scope. */
+treering_status tr_stitch(tr_heap *heap, tr_lane *lane, const tr_stitch_plan *plan,
+                          uint64_t size_bytes, tr_extent **block);
 
 #endif

@@ -2,11 +2,9 @@
 
 #include "error.h"
 #include "host.h"
-#include "tune.h"
 
 /* The first bound keeps a search of the cache short, the second the device's page tables small. */
-#define MOST_VIEWS TUNE(most_views, 512)
-#define MOST_SLOTS TUNE(most_slots, 32768)
+enum { MOST_VIEWS = 512, MOST_SLOTS = 32768 };
 
 static size_t record_bytes(size_t run_count, size_t slot_count) {
     return sizeof(tr_view) + run_count * sizeof(tr_run) + slot_count * sizeof(tr_slot);

@@ -15,7 +15,7 @@ static treering_span describe_block(const tr_device *device, const tr_extent *bl
                           .stream = block->lane->stream->handle,
                           .pool = block->lane->pool,
                           .state = TREERING_SPAN_PENDING,
-                          .small = tr_is_small(block->requested_bytes),
+                          .small = block->small,
                           .stitched = block->view != NULL};
     if (block->state == TR_EXTENT_LIVE) {
         const tr_entry *entry = tr_book_find(device->book, block->pointer);

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Requests up to this size are small, and are kept apart from the large ones. */
+/* Statistics count requests up to this size as small. */
 #define TREERING_SMALL_BYTES (1u << 20)
 
 enum treering_size_kind { TREERING_ALL, TREERING_SMALL, TREERING_LARGE, TREERING_KIND_COUNT };
@@ -82,7 +82,7 @@ typedef struct treering_span {
     uint32_t generation;
     uint32_t site;
     treering_span_state state;
-    bool small;
+    bool small; /* lies among the blocks that are kept apart for being small */
     bool stitched;
     bool starts_segment; /* otherwise it begins where the span before it ended */
 } treering_span;
@@ -128,7 +128,8 @@ typedef struct treering_event {
 
 /* An observer runs on the calling thread under the device's lock, so it sees each device's events
  * in their true order, and must not call the allocator or wait for a thread that might. There is
- * room for four. Once removal returns, the observer is no longer running. */
+ * room for four. Different devices' events, and ticks, may come at the same time. Once removal
+ * returns, the observer is no longer running. */
 typedef void treering_observer(void *context, const treering_event *event);
 TREERING_API treering_status treering_add_observer(treering_allocator *allocator,
                                                    treering_observer *observe, void *context);

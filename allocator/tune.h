@@ -1,3 +1,0 @@
-#ifndef TUNE
-#define TUNE(name, value) (value)
-#endif

@@ -1,0 +1,121 @@
+#include "windows.h"
+
+/* A search of the cache looks at no more than the largest of the free extents. */
+enum { MOST_EXTENTS_SURVEYED = 128 };
+
+void tr_survey_extent(const tr_heap *heap, tr_extent *extent) {
+    tr_range range = {extent->address, tr_extent_end(extent)};
+    if (!tr_shares_pages(heap)) {
+        range = tr_inner_pages(extent);
+    }
+    for (uint64_t at = range.start; at < range.end;) {
+        tr_page *page = tr_page_at(extent->region, at);
+        if (page->survey != heap->survey_count) {
+            page->survey = heap->survey_count;
+            page->free_at_start = page->free_at_end = NULL;
+        }
+        if (page->address >= range.start) {
+            page->free_at_start = extent;
+        }
+        at = tr_page_end(page);
+        if (at <= range.end) {
+            page->free_at_end = extent;
+        }
+    }
+}
+
+static tr_extent *free_at_start(const tr_heap *heap, const tr_run *run) {
+    return run->first->survey == heap->survey_count ? run->first->free_at_start : NULL;
+}
+
+static tr_extent *free_at_end(const tr_heap *heap, const tr_run *run) {
+    return run->last->survey == heap->survey_count ? run->last->free_at_end : NULL;
+}
+
+/* The part of a free extent that a window may use within a run. */
+static tr_range usable(const tr_heap *heap, const tr_extent *extent, const tr_run *run) {
+    tr_range range = tr_shares_pages(heap) ? (tr_range){extent->address, tr_extent_end(extent)}
+                                           : tr_inner_pages(extent);
+    return (tr_range){tr_max(range.start, run->first->address),
+                      tr_min(range.end, tr_page_end(run->last))};
+}
+
+/* A window begins with the free end of one run, and goes on while the later runs are free. */
+static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
+                        uint64_t size_bytes) {
+    const tr_run *run = &view->runs[first];
+    const tr_extent *extent = free_at_end(heap, run);
+    if (!extent || !free_at_start(heap, run + 1)) {
+        return false;
+    }
+    tr_range range = usable(heap, extent, run);
+    uint64_t free_bytes = tr_range_bytes(range);
+    while (free_bytes < size_bytes && range.end == tr_page_end(run->last) &&
+           ++run < view->runs + view->run_count && (extent = free_at_start(heap, run))) {
+        range = usable(heap, extent, run);
+        free_bytes += tr_range_bytes(range);
+    }
+    return free_bytes >= size_bytes;
+}
+
+/* Two runs may lie in one extent. Splits keep every surveyed record alive, so seeking from it
+ * finds the piece that now holds the address. */
+tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t first,
+                          uint64_t size_bytes) {
+    const tr_run *run = &view->runs[first];
+    tr_extent *extent = free_at_end(heap, run);
+    uint64_t address = usable(heap, extent, run).start;
+    uint64_t pointer = view->address + run->offset_bytes + (address - run->first->address);
+    tr_extent *block = NULL;
+    for (tr_extent **link = &block;; link = &(*link)->next) {
+        uint64_t end = tr_min(address + size_bytes, tr_page_end(run->last));
+        size_bytes -= end - address;
+        if (!tr_shares_pages(heap)) {
+            end = tr_page_end(tr_page_at(run->region, end - 1));
+        }
+        *link = tr_extent_take_range(&heap->records, tr_extent_seek(extent, address), address,
+                                     end - address);
+        (*link)->state = TR_EXTENT_PART;
+        (*link)->next = NULL;
+        if (size_bytes == 0) {
+            break;
+        }
+        extent = free_at_start(heap, ++run);
+        address = run->first->address;
+    }
+    block->lane = lane;
+    block->small = false;
+    block->view = view;
+    block->pointer = pointer;
+    view->block_count++;
+    view->last_use = ++heap->views.use_count;
+    heap->usage.stitched_allocations++;
+    return block;
+}
+
+/* Oldest first, so that a new view never changes what an earlier request of the loop gets. */
+tr_extent *tr_find_window(tr_heap *heap, tr_lane *lane, uint64_t size_bytes) {
+    if (!heap->views.oldest) {
+        return NULL;
+    }
+    tr_survey_begin(heap);
+    uint64_t free_bytes = 0;
+    tr_extent *extent = tr_index_largest(&lane->free[false]);
+    for (uint64_t left = MOST_EXTENTS_SURVEYED; extent && left; left--) {
+        tr_survey_extent(heap, extent);
+        free_bytes += extent->size_bytes;
+        extent = tr_index_next_down(extent);
+    }
+    for (tr_view *view = heap->views.oldest; view && free_bytes >= size_bytes; view = view->next) {
+        for (size_t first = 0; !view->torn && first + 1 < view->run_count &&
+                               view->size_bytes - view->runs[first].offset_bytes >= size_bytes;
+             first++) {
+            if (window_fits(heap, view, first, size_bytes)) {
+                return tr_slab_reserve(&heap->records, 2 * view->run_count)
+                           ? tr_take_window(heap, lane, view, first, size_bytes)
+                           : NULL;
+            }
+        }
+    }
+    return NULL;
+}
