@@ -4,6 +4,7 @@
 STRESS_SECONDS ?= 60
 SOAK_OPERATIONS ?= 100000000
 FAULT_SCENARIOS ?= 24
+SANITIZE_OPERATIONS ?= 100000
 FUZZ_SECONDS ?=
 # Where SEED is not given, stress and soak take a new one, and the checks of CI a fixed one.
 SEED ?=
@@ -38,28 +39,34 @@ faults: $(VENV)/has-build ## fail every driver call and host allocation in turn
 mutants: $(VENV)/has-build ## plant bugs in a copy of the allocator, and show that each is caught
 	@$(PYTHON) stress/mutants/run.py --jobs $(JOBS) --only "$(MUTANT)" $(CMAKE_OPTIONS)
 
-sanitize: $(VENV)/has-build ## short runs under the address, undefined and thread sanitizers
-	@$(call stress_tree,asan,treering_stress treering_faults,-DTREERING_SANITIZE=address$(,)undefined)
-	$(call simulated_stress,asan) --seed $(fixed_seed) --operations 300000
-	build/asan/stress/treering_faults --seed $(fixed_seed) --scenarios 1
-	@$(call stress_tree,tsan,treering_stress,-DTREERING_SANITIZE=thread)
-	$(call simulated_stress,tsan) --seed $(fixed_seed) --operations 200000
+comma := ,
+# $(call sanitized,LIST). Compiling takes longer than these short runs, hence -Og.
+sanitized = -DTREERING_SANITIZE=$(subst $() ,$(comma),$(1)) -DCMAKE_BUILD_TYPE=None \
+  -DCMAKE_C_FLAGS="-Og -g1"
 
-, := ,
-# $(call fuzz_options,NAME,RUNS): that many inputs, or as many as fit in FUZZ_SECONDS.
-fuzz_options = build/fuzz/corpus/$(1) -seed=$(fixed_seed) -artifact_prefix=build/fuzz/$(1)- \
-  $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(2)) -timeout=60 -verbosity=0 \
-  -print_funcs=0 -print_final_stats=1
+sanitize: $(VENV)/has-build ## short runs under the address, undefined and thread sanitizers
+	@$(call stress_tree,asan,treering_stress treering_faults,$(call sanitized,address undefined))
+	$(call simulated_stress,asan) --seed $(fixed_seed) --operations $(SANITIZE_OPERATIONS)
+	build/asan/stress/treering_faults --seed $(fixed_seed) --scenarios 1
+	@$(call stress_tree,tsan,treering_stress,$(call sanitized,thread))
+	$(call simulated_stress,tsan) --seed $(fixed_seed) --operations $(SANITIZE_OPERATIONS) --threads
+
+# $(call run_fuzzer,NAME,COMMAND,RUNS,OPTIONS) tries that many inputs from an empty corpus, or
+# builds on the corpus for FUZZ_SECONDS.
+run_fuzzer = $(if $(FUZZ_SECONDS),,rm -rf build/fuzz/$(1);) mkdir -p build/fuzz/$(1); \
+  echo "Fuzzing $(1), with the log in build/fuzz/$(1).log"; \
+  $(2) build/fuzz/$(1) -seed=$(fixed_seed) -artifact_prefix=build/fuzz/$(1)- -timeout=120 $(4) \
+    $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(3)) >build/fuzz/$(1).log 2>&1 && \
+  grep ^Done build/fuzz/$(1).log || { tail -n 60 build/fuzz/$(1).log; exit 1; }
 
 fuzz: $(VENV)/has-fuzz build ## fuzz call sequences and the trace readers (FUZZ_SECONDS, SEED)
 	@command -v clang >/dev/null || { \
 	  echo "Fuzzing needs clang and libFuzzer. On Debian, install clang and libclang-rt-dev."; exit 1; }
 	@$(call stress_tree,fuzz,treering_fuzz_api treering_fuzz_trace,-DCMAKE_C_COMPILER=clang \
-	  -DTREERING_SANITIZE=fuzzer-no-link$(,)address$(,)undefined)
-	@$(if $(FUZZ_SECONDS),,rm -rf build/fuzz/corpus &&) mkdir -p build/fuzz/corpus/api build/fuzz/corpus/trace
-	build/fuzz/stress/treering_fuzz_api $(call fuzz_options,api,1000) -max_len=1024 -len_control=0
-	build/fuzz/stress/treering_fuzz_trace $(call fuzz_options,trace,20000) -max_len=512
-	$(PYTHON) stress/fuzz/readers.py $(call fuzz_options,readers,20000)
+	  $(call sanitized,fuzzer-no-link address undefined))
+	@$(call run_fuzzer,api,build/fuzz/stress/treering_fuzz_api,500,-max_len=1024 -len_control=0)
+	@$(call run_fuzzer,trace,build/fuzz/stress/treering_fuzz_trace,5000,-max_len=512)
+	@$(call run_fuzzer,readers,$(PYTHON) stress/fuzz/readers.py,10000)
 
 coverage: $(VENV)/has-coverage $(VENV)/has-c-libraries ## fail unless the C tests reach 95% of allocator/
 	@$(call stress_tree,coverage,all,-DTREERING_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=None \

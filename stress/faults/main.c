@@ -111,7 +111,7 @@ static void run_trial(const struct trial *trial, const char *what, uint64_t firs
     for (uint64_t step = 0; step < (uint64_t)PHASES * PHASE_OPERATIONS && !gpu.lost; step++) {
         if (step % PHASE_OPERATIONS == 0) {
             audit(world);
-            phase_draw(world, PHASE_OPERATIONS, false);
+            phase_draw(world, PHASE_OPERATIONS, THREADS_NEVER);
         }
         phase_step(&world->workers[0]);
         if (trial->disaster == MEMORY_TAKEN) {
@@ -169,7 +169,7 @@ static void sweep_scenario(uint64_t seed) {
 
 static void print_summary(void) {
     uint64_t total = 0;
-    printf("%-36s%10s%24s\n", "Fault (simulated)", "survived", "of these, by refusing");
+    printf("%-36s%10s%24s\n", "Fault (simulated)", "survived", "with a failed request");
     for (const struct row *row = rows; row->count; row++) {
         printf("%-36s%10" PRIu64, row->name, row->count);
         printf(strchr(row->name, ' ') ? "\n" : "%24" PRIu64 "\n", row->failed_requests);

@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes) {
     for (uint64_t step = 0; world->choices.script_bytes > 0; step++) {
         if (step % PHASE_OPERATIONS == 0) {
             audit(world);
-            phase_draw(world, PHASE_OPERATIONS, false);
+            phase_draw(world, PHASE_OPERATIONS, THREADS_NEVER);
         }
         phase_step(&world->workers[0]);
     }

@@ -32,7 +32,7 @@ static treering_pickle_verdict screen(const uint8_t *bytes, size_t size_bytes, s
 
 static void play(const uint8_t *bytes, size_t size_bytes, size_t cut) {
     treering_sim_config config = treering_sim_default_config();
-    config.device_count = 2;
+    config.device_count = TREERING_SIM_MAX_DEVICES;
     config.capacity_bytes = (uint64_t)256 << 20;
     treering_sim_reset(&config);
     treering_allocator *allocator = NULL;

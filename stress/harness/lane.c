@@ -174,11 +174,13 @@ CUgraphExec lane_end_capture(struct lane *lane) {
     lane->capturing = false;
     CU_RELAXED(cuGraphInstantiateWithFlags(&executable, graph, 0));
     CU(cuGraphDestroy(graph));
-    CU_RELAXED(cuGraphLaunch(executable, lane->stream));
     return executable;
 }
 
-void lane_replay(struct lane *lane, CUgraphExec graph) {
-    wait_and_compare(lane);
-    CU_RELAXED(cuGraphLaunch(graph, lane->stream));
+void lane_replay(struct lane *lane, CUgraphExec graph, struct lane *runner, bool first) {
+    if (!first) {
+        lane_verify(runner);
+        wait_and_compare(lane);
+    }
+    CU_RELAXED(cuGraphLaunch(graph, runner->stream));
 }

@@ -72,7 +72,8 @@ void lane_verify(struct lane *lane);
 /* In between, fills and checks go into a graph, and marks are left out. */
 void lane_begin_capture(struct lane *lane);
 CUgraphExec lane_end_capture(struct lane *lane);
-/* Verifies the graph's last run, and queues another. */
-void lane_replay(struct lane *lane, CUgraphExec graph);
+/* Queues a run of the lane's graph on the runner, which has to be verified before the lane is.
+ * Unless it is the first run, waits for the last one and compares what that read. */
+void lane_replay(struct lane *lane, CUgraphExec graph, struct lane *runner, bool first);
 
 #endif

@@ -18,9 +18,13 @@ static const char usage[] =
     "  --seed N          the first seed (default: the time)\n"
     "  --soak            keep one allocator, and demand that what it holds levels off\n"
     "  --one-thread      use no threads, so that the seed fixes everything\n"
+    "  --threads         use several threads nearly all the time\n"
     "  --simulator FILE  load this simulator, and not the GPU's driver\n"
     "  --as-gpu          use none of the simulator's controls, as on a GPU\n"
     "  --json            print the summary as JSON\n";
+
+static const char *const threading_options[] = {
+    [THREADS_SOMETIMES] = "", [THREADS_NEVER] = " --one-thread", [THREADS_MOSTLY] = " --threads"};
 
 struct options {
     const char *simulator;
@@ -29,17 +33,12 @@ struct options {
 
 static struct options parse(int count, char **arguments, struct run *run) {
     static const struct option known[] = {
-        {"seconds", required_argument, NULL, 't'},
-        {"operations", required_argument, NULL, 'n'},
-        {"rounds", required_argument, NULL, 'r'},
-        {"seed", required_argument, NULL, 's'},
-        {"soak", no_argument, NULL, 'k'},
-        {"one-thread", no_argument, NULL, '1'},
-        {"simulator", required_argument, NULL, 'f'},
-        {"as-gpu", no_argument, NULL, 'g'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"seconds", required_argument, NULL, 't'}, {"operations", required_argument, NULL, 'n'},
+        {"rounds", required_argument, NULL, 'r'},  {"seed", required_argument, NULL, 's'},
+        {"soak", no_argument, NULL, 'k'},          {"one-thread", no_argument, NULL, '1'},
+        {"threads", no_argument, NULL, 'm'},       {"simulator", required_argument, NULL, 'f'},
+        {"as-gpu", no_argument, NULL, 'g'},        {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},          {0},
     };
     struct options options = {0};
     for (int letter, index; (letter = getopt_long(count, arguments, "h", known, &index)) != -1;) {
@@ -60,7 +59,8 @@ static struct options parse(int count, char **arguments, struct run *run) {
                 options.soak = true;
                 break;
             case '1':
-                run->one_thread = true;
+            case 'm':
+                run->threading = letter == '1' ? THREADS_NEVER : THREADS_MOSTLY;
                 break;
             case 'f':
                 options.simulator = optarg;
@@ -95,7 +95,7 @@ int main(int count, char **arguments) {
     }
     snprintf(run.command, sizeof run.command, "%s%s%s%s%s", arguments[0],
              options.simulator ? " --simulator " : "", options.simulator ? options.simulator : "",
-             options.as_gpu ? " --as-gpu" : "", run.one_thread ? " --one-thread" : "");
+             options.as_gpu ? " --as-gpu" : "", threading_options[run.threading]);
 
     const char *problem = gpu_load(options.simulator, !options.as_gpu);
     if (problem || (problem = gpu_start())) {

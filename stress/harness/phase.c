@@ -72,7 +72,7 @@ static void lift_restrictions(struct world *world) {
     }
 }
 
-void phase_draw(struct world *world, uint64_t operation_count, bool may_use_threads) {
+void phase_draw(struct world *world, uint64_t operation_count, enum threading threading) {
     static const uint64_t fill_percents[] = {80, 25, 50, 65, 90, 120};
     static const size_t block_counts[] = {64, 16, 256, 256, 2048};
     struct choices *choices = &world->choices;
@@ -91,7 +91,8 @@ void phase_draw(struct world *world, uint64_t operation_count, bool may_use_thre
     phase->victim_order = choose(choices, VICTIM_ORDER_COUNT);
     phase->first_lane = (int)choose(choices, SHARED_LANES + 1);
     phase->lane_count = 1 + (int)choose(choices, SHARED_LANES + 1);
-    phase->threaded = may_use_threads && plan->worker_count > 1 && one_in(choices, 2);
+    phase->threaded = threading != THREADS_NEVER && plan->worker_count > 1 &&
+                      !one_in(choices, threading == THREADS_MOSTLY ? 8 : 2);
     draw_weights(phase, choices, plan->dense);
 }
 

@@ -130,6 +130,13 @@ static void capture_one_operation(struct worker *worker, struct own_pool *pool, 
     worker->operation_count++;
 }
 
+static void free_graph_blocks(struct worker *worker) {
+    for (size_t i = 0; i < worker->graph_blocks.count; i++) {
+        free_block(worker, &worker->graph_blocks.items[i]);
+    }
+    worker->graph_blocks.count = 0;
+}
+
 /* The graph fills and checks its blocks on every replay, those that it has freed included. */
 void capture_graph(struct worker *worker) {
     struct world *world = worker->world;
@@ -137,23 +144,32 @@ void capture_graph(struct worker *worker) {
     discard_graph(worker);
     create_pool(worker, pool, false);
     struct lane *lane = &worker->graph_lanes[pool->device];
+    struct lane *runner = &worker->replay_lanes[pool->device];
+    lane_verify(runner);
     world->model.capture_count++;
     MUST(treering_capture_begin(world->allocator, pool->device));
     lane_begin_capture(lane);
     for (uint64_t left = 1 + choose(worker->choices, MOST_CAPTURED_OPERATIONS); left > 0; left--) {
         capture_one_operation(worker, pool, lane);
     }
+    bool has_outputs = one_in(worker->choices, 2);
     for (size_t i = 0; i < worker->graph_blocks.count; i++) {
         lane_check(lane, lane->opening, &worker->graph_blocks.items[i].pattern);
+    }
+    if (!has_outputs) {
+        free_graph_blocks(worker);
     }
     worker->graph = lane_end_capture(lane);
     MUST(treering_capture_end(world->allocator, pool->device));
     world->model.capture_count--;
+    lane_replay(lane, worker->graph, runner, true);
 }
 
 void replay_graph(struct worker *worker) {
     if (worker->graph) {
-        lane_replay(&worker->graph_lanes[worker->pools[GRAPH_POOL].device], worker->graph);
+        int device = worker->pools[GRAPH_POOL].device;
+        lane_replay(&worker->graph_lanes[device], worker->graph, &worker->replay_lanes[device],
+                    false);
     }
 }
 
@@ -165,8 +181,9 @@ void discard_graph(struct worker *worker) {
     CU_RELAXED(cuGraphExecDestroy(worker->graph));
     worker->graph = NULL;
     release_pool(worker, &worker->pools[GRAPH_POOL]);
-    for (size_t i = 0; i < worker->graph_blocks.count; i++) {
-        free_block(worker, &worker->graph_blocks.items[i]);
+    if (worker->graph_blocks.count > 0) {
+        int device = worker->pools[GRAPH_POOL].device;
+        lane_follow(&worker->graph_lanes[device], &worker->replay_lanes[device]);
+        free_graph_blocks(worker);
     }
-    worker->graph_blocks.count = 0;
 }

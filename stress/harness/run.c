@@ -64,7 +64,13 @@ static void run_round(struct run *run, uint64_t seed) {
     struct choices choices = {.state = seed};
     struct plan plan = plan_draw(&choices);
     plan.deadline_seconds = run->seconds ? run->started_seconds + (double)run->seconds : 0;
-    bool threads = one_in(&choices, 2) && plan.worker_count > 1 && !run->one_thread;
+    enum threading threading = run->threading;
+    if (threading == THREADS_MOSTLY) {
+        plan.worker_count = (int)larger(plan.worker_count, 2);
+    } else if (one_in(&choices, 2) || plan.worker_count == 1) {
+        threading = THREADS_NEVER;
+    }
+    bool threads = threading != THREADS_NEVER;
     failure_set_recipe(
         "Seed %" PRIu64 ": flags %u, %d devices of %" PRIu64
         " MiB, %s.\nRepeat it with: %s --seed %" PRIu64 " --rounds 1\n",
@@ -73,7 +79,7 @@ static void run_round(struct run *run, uint64_t seed) {
         run->command, seed);
     struct world *world = world_create(&plan, choices);
     for (uint64_t left = 2 + choose(&world->choices, 12); left > 0; left--) {
-        phase_draw(world, (uint64_t)100 << choose(&world->choices, 6), threads);
+        phase_draw(world, (uint64_t)100 << choose(&world->choices, 6), threading);
         phase_run(world, &run->tally);
         run_show_progress(run);
     }

@@ -8,7 +8,7 @@ struct run {
     char command[512]; /* the program and the options that a repeat needs too */
     uint64_t seed;
     uint64_t seconds, operations, rounds; /* it ends at the first of these that is not 0 */
-    bool one_thread;
+    enum threading threading;
     double started_seconds, reported_seconds;
     struct tally tally;
 };

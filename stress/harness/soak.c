@@ -91,7 +91,7 @@ void run_soak(struct run *run) {
     for (int part = 0; part < PARTS; part++) {
         struct usage most = {0};
         while (run_fraction_done(run) * PARTS < part + 1) {
-            phase_draw(world, PHASE_OPERATIONS, !run->one_thread);
+            phase_draw(world, PHASE_OPERATIONS, run->threading);
             phase_run(world, &run->tally);
             keep_most(&most, measure(world));
             run_show_progress(run);

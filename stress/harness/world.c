@@ -66,6 +66,7 @@ static void create_lanes(struct world *world, int device) {
             lane_create(&worker->transient_lanes[device][i], device, LANE_TRANSIENT);
         }
         lane_open(&worker->transient_lanes[device][0]);
+        lane_create(&worker->replay_lanes[device], device, LANE_PERMANENT);
         lane_create(&worker->graph_lanes[device], device, LANE_PERMANENT);
         worker->graph_lanes[device].permanent = index % 2 == 0; /* The promise is optional. */
     }
@@ -80,6 +81,7 @@ static void each_lane(struct world *world, void (*visit)(struct lane *)) {
             for (int i = 0; i < TRANSIENT_LANES; i++) {
                 visit(&world->workers[index].transient_lanes[device][i]);
             }
+            visit(&world->workers[index].replay_lanes[device]);
             visit(&world->workers[index].graph_lanes[device]);
         }
     }

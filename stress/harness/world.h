@@ -63,6 +63,7 @@ struct worker {
     pool_id pool_serial;
     atomic_int backings_open;
     struct lane graph_lanes[MAX_DEVICES];
+    struct lane replay_lanes[MAX_DEVICES]; /* which the allocator is never told of */
     CUgraphExec graph;
     struct blocks graph_blocks;
     uint64_t operation_count, allocation_count;
@@ -70,6 +71,8 @@ struct worker {
 
 enum victim_order { FREE_RANDOM, FREE_NEWEST, FREE_NEWEST_OFTEN, VICTIM_ORDER_COUNT };
 enum { MAX_OPERATION_KINDS = 24 };
+
+enum threading { THREADS_SOMETIMES, THREADS_NEVER, THREADS_MOSTLY };
 
 /* What stays the same between two audits. */
 struct phase {
@@ -126,7 +129,7 @@ void world_destroy(struct world *world, struct tally *tally);
 double now_seconds(void);
 
 /* Draws the next phase. */
-void phase_draw(struct world *world, uint64_t operation_count, bool may_use_threads);
+void phase_draw(struct world *world, uint64_t operation_count, enum threading threading);
 /* Runs it, and audits the allocator. */
 void phase_run(struct world *world, struct tally *tally);
 

@@ -1,0 +1,153 @@
+"""The bugs that run.py plants: each is one mistake that an allocator like this could easily have.
+
+When the allocator changes and a text is no longer found, restate the same mistake in the new code.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Bug:
+    name: str
+    file: str
+    """In allocator/."""
+    right: str
+    wrong: str
+    check: Literal["stress", "threads", "faults"] = "stress"
+
+    def plant(self, source: str) -> str:
+        """Line breaks and indentation need not match, so reformatting breaks nothing."""
+        pattern = r"\s+".join(map(re.escape, self.right.split()))
+        planted, count = re.subn(pattern, lambda _: self.wrong, source)
+        if count != 1:
+            raise LookupError(
+                f"The bug {self.name!r} cannot be planted: allocator/{self.file} has "
+                f"`{self.right}` {count} times, not once. Update stress/mutants/bugs.py."
+            )
+        return planted
+
+
+BUGS = (
+    Bug(
+        "skip the wait for an event",
+        "fences.c",
+        "tr_cuda.cuEventSynchronize(fence->event) == CUDA_SUCCESS",
+        "true",
+    ),
+    Bug(
+        "take an event that is not ready for finished",
+        "fences.c",
+        "tr_cuda.cuEventQuery(stream->oldest_fence->event) == CUDA_SUCCESS",
+        "tr_cuda.cuEventQuery(stream->oldest_fence->event) != CUDA_ERROR_UNKNOWN",
+    ),
+    Bug(
+        "let a fence cover frees that come after it",
+        "fences.c",
+        "fence->epoch = streams->epoch++;",
+        "fence->epoch = streams->epoch;",
+    ),
+    Bug(
+        "wait for only one of a block's recorded streams",
+        "pending.c",
+        "block->uses = use; stream->reference_count++;",
+        "if (!use->next) { block->uses = use; stream->reference_count++; }"
+        " else { tr_slab_give(&heap->uses, use); }",
+    ),
+    Bug(
+        "take a destroyed stream's successor for the same stream",
+        "streams.c",
+        "*key = id;",
+        "*key = (uintptr_t)handle;",
+    ),
+    Bug(
+        "coalesce across streams",
+        "carve.h",
+        "extent->after && extent->after->index == index",
+        "extent->after && (extent->after->index == index || (extent->after->index &&"
+        " extent->after->state == TR_EXTENT_FREE && extent->state == TR_EXTENT_FREE))",
+    ),
+    Bug(
+        "keep the older free's age when coalescing",
+        "carve.h",
+        "tr_max(extent->epoch, next->epoch)",
+        "tr_min(extent->epoch, next->epoch)",
+    ),
+    Bug(
+        "reuse a view with a busy page",
+        "stitch.c",
+        "range.end == tr_page_end(run->last) &&",
+        "",
+    ),
+    Bug(
+        "place a block at the wrong offset of its view",
+        "stitch.c",
+        "run->offset_bytes + (address - run->first->address)",
+        "run->offset_bytes",
+    ),
+    Bug(
+        "unmap pages under queued work",
+        "pages.c",
+        "extent->epoch <= quiet_epoch &&",
+        "",
+    ),
+    Bug(
+        "evict a view under queued work",
+        "views.c",
+        "view->epoch <= quiet_epoch &&",
+        "",
+    ),
+    Bug(
+        "release a graph's pool without waiting for its replay",
+        "trim.c",
+        "if (!(status = tr_streams_synchronize(&heap->streams))) {",
+        "if (tr_streams_wait(&heap->streams, NULL, heap->streams.epoch)) {",
+    ),
+    Bug(
+        "query streams during a capture",
+        "fences.c",
+        "*stream->home->capture_count == 0 &&",
+        "",
+    ),
+    Bug(
+        "leave cached views closed to a new peer",
+        "heap.c",
+        "return tr_views_grant(&heap->views);",
+        "return TREERING_OK;",
+    ),
+    Bug(
+        "give up without waiting for recorded streams",
+        "refill.c",
+        "tr_finish_pending(heap, true);",
+        "",
+    ),
+    Bug(
+        "forget to release a page that could not be mapped",
+        "arena.c",
+        "page->handle))) { tr_vmm_release(vmm, page->handle); }",
+        "page->handle))) {}",
+        "faults",
+    ),
+    Bug(
+        "forget to unreserve a view that could not be mapped",
+        "views.c",
+        "tr_vmm_unreserve(views->vmm, view->address, view->size_bytes);",
+        "",
+        "faults",
+    ),
+    Bug(
+        "book a block in the wrong generation",
+        "allocator.h",
+        "request->size_bytes, generation, request->site",
+        "request->size_bytes, generation & ~1U, request->site",
+    ),
+    Bug(
+        "unlock the device before a free is finished",
+        "blocks.c",
+        "free_entry(device, entry); } tr_device_leave(device);",
+        "tr_device_leave(device); free_entry(device, entry); return TREERING_OK; }"
+        " tr_device_leave(device);",
+        "threads",
+    ),
+)
