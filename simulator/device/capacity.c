@@ -19,12 +19,14 @@ typedef struct {
 } usage;
 
 static account accounts[TREERING_SIM_MAX_DEVICES];
+static bool job_is_known;
 static int job_file = -1;
 static uint64_t job_key;
 
 static bool join_job(void) {
-    const char *job = getenv("TREERING_SIM_JOB");
-    if (job_file < 0 && job && *job) {
+    const char *job = job_is_known ? NULL : getenv("TREERING_SIM_JOB");
+    job_is_known = true;
+    if (job && *job) {
         job_key = 0;
         for (; *job; job++) {
             job_key = (job_key ^ (unsigned char)*job) * 0x9E3779B97F4A7C15;
@@ -162,6 +164,7 @@ uint64_t treering_sim_set_foreign_bytes(int device, uint64_t size_bytes) {
 }
 
 void sim_capacity_leave_job(void) {
+    job_is_known = false;
     if (job_file >= 0) {
         close(job_file);
         job_file = -1;

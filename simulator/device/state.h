@@ -42,7 +42,7 @@ typedef struct {
 
 typedef struct {
     CUcontext current;
-    CUcontext below[32]; /* The rest of the context stack. */
+    CUcontext below[8]; /* The rest of the context stack. */
     unsigned depth;
     unsigned resets; /* The value of sim.resets that the other fields belong to. */
     CUstreamCaptureMode capture_mode;
@@ -53,7 +53,8 @@ typedef struct {
 } sim_thread_state;
 
 extern sim_state sim;
-extern _Thread_local sim_thread_state sim_thread_storage;
+/* Small enough for the static TLS that even a dlopened library gets, which needs no call. */
+extern _Thread_local sim_thread_state sim_thread_storage __attribute__((tls_model("initial-exec")));
 
 static inline sim_thread_state *sim_thread(void) {
     unsigned resets = atomic_load_explicit(&sim.resets, memory_order_relaxed);

@@ -16,7 +16,7 @@ typedef struct {
 
 /* A stack, because a launch's arguments are evaluated after its shape is pushed, and may launch. */
 static _Thread_local struct {
-    launch_shape items[8];
+    launch_shape items[4];
     unsigned count;
 } shapes;
 

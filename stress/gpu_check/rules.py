@@ -1,0 +1,283 @@
+"""Asks whichever driver is loaded about each of the simulator's rules that is safe to probe.
+
+A probe returns a fact, or None if the driver accepted what it did. Rules whose breach would fault
+the GPU or use a freed handle are left out. Each probe has a process, so none needs to clean up.
+"""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from ctypes import byref, c_int, c_uint64
+
+from driver import NOT_READY, POSIX_DESCRIPTOR, Driver, DriverError
+from outcomes import Outcome, failed, in_child, measured, publish, verdict
+
+Probe = Callable[[Driver, int], bool | None]
+PROBES: dict[str, Probe] = {}
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+TEXT = b"tree rings"
+
+
+def probe(function: Probe) -> Probe:
+    PROBES[function.__name__] = function
+    return function
+
+
+# ---- Virtual memory ----
+
+
+@probe
+def create_part_of_a_page(cuda: Driver, page: int) -> None:
+    cuda.create(page + 4096)
+
+
+@probe
+def reserve_part_of_a_page(cuda: Driver, page: int) -> None:
+    cuda.reserve(page + 4096)
+
+
+@probe
+def map_at_an_unaligned_address(cuda: Driver, page: int) -> None:
+    cuda.map(cuda.reserve(2 * page) + 4096, page, cuda.create(page))
+
+
+@probe
+def map_part_of_a_handle(cuda: Driver, page: int) -> None:
+    cuda.map(cuda.reserve(page), page, cuda.create(2 * page))
+
+
+@probe
+def map_at_an_offset(cuda: Driver, page: int) -> None:
+    cuda.call("cuMemMap", cuda.reserve(page), page, page, cuda.create(2 * page), 0)
+
+
+@probe
+def map_past_the_reservation(cuda: Driver, page: int) -> None:
+    cuda.map(cuda.reserve(page), 2 * page, cuda.create(2 * page))
+
+
+@probe
+def map_over_a_mapping(cuda: Driver, page: int) -> None:
+    cuda.map(cuda.view(cuda.create(page), page), page, cuda.create(page))
+
+
+@probe
+def a_new_mapping_is_inaccessible(cuda: Driver, page: int) -> bool:
+    address = cuda.reserve(page)
+    cuda.map(address, page, cuda.create(page))
+    return cuda.result("cuMemGetAccess", cuda.access(), address) == 0
+
+
+@probe
+def grant_access_to_an_unmapped_range(cuda: Driver, page: int) -> None:
+    cuda.grant(cuda.reserve(page), page)
+
+
+def two_mappings(cuda: Driver, page: int) -> int:
+    address = cuda.reserve(3 * page)
+    cuda.map(address, page, cuda.create(page))
+    cuda.map(address + page, 2 * page, cuda.create(2 * page))
+    cuda.grant(address, 3 * page)
+    return address
+
+
+@probe
+def grant_and_unmap_handles_of_mixed_sizes_at_once(cuda: Driver, page: int) -> None:
+    cuda.call("cuMemUnmap", two_mappings(cuda, page), 3 * page)
+
+
+@probe
+def unmap_part_of_a_mapping(cuda: Driver, page: int) -> None:
+    cuda.call("cuMemUnmap", cuda.view(cuda.create(2 * page), 2 * page), page)
+
+
+@probe
+def an_address_range_is_one_mapping(cuda: Driver, page: int) -> bool:
+    address, size = two_mappings(cuda, page), c_uint64()
+    start = cuda.result("cuMemGetAddressRange_v2", byref(size), address + page)
+    return (start, size.value) == (address + page, 2 * page)
+
+
+@probe
+def aliases_share_bytes_after_a_release_and_an_unmap(cuda: Driver, page: int) -> bool:
+    handle = cuda.create(page)
+    first, second = cuda.view(handle, page), cuda.view(handle, page)
+    cuda.call("cuMemRelease", handle)
+    cuda.write(first, TEXT)
+    cuda.call("cuMemUnmap", first, page)
+    return cuda.read(second, len(TEXT)) == TEXT
+
+
+@probe
+def free_part_of_a_reservation(cuda: Driver, page: int) -> None:
+    cuda.call("cuMemAddressFree", cuda.reserve(2 * page), page)
+
+
+@probe
+def free_a_reservation_that_is_mapped(cuda: Driver, page: int) -> None:
+    cuda.call("cuMemAddressFree", cuda.view(cuda.create(page), page), page)
+
+
+@probe
+def export_a_handle_not_created_for_it(cuda: Driver, page: int) -> None:
+    cuda.result("cuMemExportToShareableHandle", cuda.create(page), POSIX_DESCRIPTOR, 0)
+
+
+@probe
+def an_imported_handle_shares_bytes(cuda: Driver, page: int) -> bool:
+    handle = cuda.create(page, handle_types=POSIX_DESCRIPTOR)
+    file = cuda.result("cuMemExportToShareableHandle", handle, POSIX_DESCRIPTOR, 0)
+    imported = cuda.result("cuMemImportFromShareableHandle", file, POSIX_DESCRIPTOR)
+    cuda.write(cuda.view(handle, page), TEXT)
+    return cuda.read(cuda.view(imported, page), len(TEXT)) == TEXT
+
+
+@probe
+def legacy_ipc_on_vmm_memory(cuda: Driver, page: int) -> None:
+    address = cuda.view(cuda.create(page), page)
+    cuda.call("cuIpcGetMemHandle", ctypes.create_string_buffer(64), address)
+
+
+@probe
+def create_without_a_context(cuda: Driver, page: int) -> None:
+    cuda.result("cuCtxPopCurrent_v2")
+    cuda.create(page)
+
+
+@probe
+def query_the_legacy_stream_without_a_context(cuda: Driver, page: int) -> None:
+    cuda.result("cuCtxPopCurrent_v2")
+    cuda.call("cuStreamQuery", 0)
+
+
+# ---- Streams and capture ----
+
+
+@probe
+def stream_ids_are_not_reused(cuda: Driver, page: int) -> bool:
+    ids = [c_uint64() for _ in range(8)]
+    for identifier in ids:
+        stream = cuda.stream()
+        cuda.call("cuStreamGetId", stream, byref(identifier))
+        cuda.call("cuStreamDestroy_v2", stream)
+    return len({identifier.value for identifier in ids}) == len(ids)
+
+
+@probe
+def a_context_event_covers_a_destroyed_stream(cuda: Driver, page: int) -> bool:
+    address, stream = cuda.view(cuda.create(32 * page), 32 * page), cuda.stream()
+    for _ in range(200):
+        cuda.call("cuMemsetD8Async", address, 7, 32 * page, stream)
+    filled, event = cuda.record(stream), cuda.result("cuEventCreate", 0)
+    cuda.call("cuStreamDestroy_v2", stream)
+    cuda.call("cuCtxRecordEvent", cuda.context, event)
+    cuda.call("cuEventSynchronize", event)
+    return cuda.bind("cuEventQuery", filled)() != NOT_READY
+
+
+def capturing(cuda: Driver, mode: int) -> int:
+    stream = cuda.stream()
+    cuda.call("cuStreamBeginCapture_v2", stream, mode)
+    return stream
+
+
+def end_capture(cuda: Driver, stream: int) -> None:
+    cuda.call("cuStreamEndCapture", stream, byref(c_uint64()))
+
+
+def finished_event(cuda: Driver) -> int:
+    event = cuda.record(cuda.stream())
+    cuda.call("cuEventSynchronize", event)
+    return event
+
+
+@probe
+def query_a_capturing_stream(cuda: Driver, page: int) -> None:
+    cuda.call("cuStreamQuery", capturing(cuda, RELAXED))
+
+
+@probe
+def query_a_captured_event(cuda: Driver, page: int) -> None:
+    cuda.call("cuEventQuery", cuda.record(capturing(cuda, RELAXED)))
+
+
+@probe
+def synchronize_the_device_during_a_capture(cuda: Driver, page: int) -> None:
+    capturing(cuda, RELAXED)
+    cuda.call("cuCtxSynchronize")
+
+
+@probe
+def query_another_event_during_a_capture(cuda: Driver, page: int) -> None:
+    event = finished_event(cuda)
+    capturing(cuda, GLOBAL)
+    cuda.call("cuEventQuery", event)
+
+
+@probe
+def query_and_wait_in_relaxed_mode_during_a_capture(cuda: Driver, page: int) -> None:
+    event, other = finished_event(cuda), cuda.stream()
+    stream = capturing(cuda, GLOBAL)
+    cuda.call("cuThreadExchangeStreamCaptureMode", byref(c_int(RELAXED)))
+    cuda.call("cuEventQuery", event)
+    cuda.call("cuEventSynchronize", event)
+    cuda.call("cuStreamSynchronize", other)
+    end_capture(cuda, stream)
+
+
+@probe
+def map_memory_during_a_capture(cuda: Driver, page: int) -> None:
+    stream = capturing(cuda, GLOBAL)
+    cuda.view(cuda.create(page), page)
+    end_capture(cuda, stream)
+
+
+@probe
+def ask_for_a_stream_id_during_a_capture(cuda: Driver, page: int) -> None:
+    stream = capturing(cuda, GLOBAL)
+    cuda.call("cuStreamGetId", stream, byref(c_uint64()))
+    end_capture(cuda, stream)
+
+
+@probe
+def allocate_beside_another_threads_local_capture(cuda: Driver, page: int) -> None:
+    stream, statuses = capturing(cuda, THREAD_LOCAL), []
+
+    def allocate() -> None:
+        cuda.call("cuCtxSetCurrent", cuda.context)
+        statuses.append(cuda.bind("cuMemAlloc_v2", byref(c_uint64()), page)())
+
+    thread = threading.Thread(target=allocate)
+    thread.start()
+    thread.join()
+    cuda.check("cuMemAlloc", statuses[0])
+    end_capture(cuda, stream)
+
+
+@probe
+def wait_for_uncaptured_work_during_a_capture(cuda: Driver, page: int) -> None:
+    event = finished_event(cuda)
+    cuda.call("cuStreamWaitEvent", capturing(cuda, RELAXED), event, 0)
+
+
+def answer(function: Probe) -> Outcome:
+    cuda = Driver()
+    try:
+        fact = function(cuda, cuda.page_bytes)
+    except DriverError as error:
+        return measured(answer=error.error_name)
+    return measured(answer="accepted" if fact is None else fact)
+
+
+def compare(driver: Outcome, simulator: Outcome) -> Outcome:
+    """The simulator may refuse what the driver accepts, and never the reverse."""
+    if "answer" not in driver or "answer" not in simulator:
+        return failed("the probe did not finish", driver=driver, simulator=simulator)
+    answers = {"driver": driver["answer"], "simulator": simulator["answer"]}
+    stricter = str(simulator["answer"]).startswith("CUDA_ERROR")
+    return verdict(stricter or driver["answer"] == simulator["answer"], **answers)
+
+
+if __name__ == "__main__":
+    publish({name: in_child(functools.partial(answer, each), 20) for name, each in PROBES.items()})
