@@ -75,14 +75,14 @@ BUGS = (
         "tr_min(extent->epoch, next->epoch)",
     ),
     Bug(
-        "reuse a view with a busy page",
-        "stitch.c",
+        "take a view's later pages for free",
+        "windows.c",
         "range.end == tr_page_end(run->last) &&",
         "",
     ),
     Bug(
-        "place a block at the wrong offset of its view",
-        "stitch.c",
+        "reuse a view with a busy page at its start",
+        "windows.c",
         "run->offset_bytes + (address - run->first->address)",
         "run->offset_bytes",
     ),
