@@ -3,13 +3,13 @@ VENV ?= .venv
 BUILD ?= build/cmake
 JOBS ?= $(shell nproc)
 SYSTEM_PYTHON ?= python3
-BIN := $(abspath $(VENV))/bin
+BIN := "$(abspath $(VENV))/bin"
 PYTHON := $(BIN)/python
 CMAKE := $(BIN)/cmake
-UV := $(BIN)/uv
+UV := $(VENV)/bin/uv
 # What every build tree is configured with, so that each finds the same headers and libraries.
-CMAKE_OPTIONS := -DPython3_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH=$(abspath $(VENV))/usr
-export PATH := $(BIN):$(PATH)
+CMAKE_OPTIONS := -DPython3_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH="$(abspath $(VENV))/usr"
+export PATH := $(abspath $(VENV))/bin:$(PATH)
 MAKEFLAGS += --no-print-directory
 
 .DEFAULT_GOAL := help
@@ -28,21 +28,24 @@ test-c: build
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
 
 test-python: build setup
+	$(PYTHON) -m treering build
 	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS)
 
 NEWEST := $(VENV)-newest
 test-newest: build ## run the compatibility tests on the newest PyTorch
 	$(UV) venv --allow-existing --python $(PYTHON) $(NEWEST)
 	$(call install,$(NEWEST),--group newest --upgrade-package torch --editable .)
+	$(NEWEST)/bin/python -m treering build
 	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS) \
 	  tests/plugin/test_same_as_native.py tests/plugin/test_fallbacks.py
 
 TESTS ?= ON
 build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## build the C parts
-	$(CMAKE) -S . -B $(BUILD) $(CMAKE_OPTIONS) --log-level=WARNING \
+	@echo "==> Building the C parts"
+	@$(CMAKE) -S . -B $(BUILD) $(CMAKE_OPTIONS) --log-level=WARNING \
 	  -DTREERING_BUILD_TESTS=$(TESTS) -DTREERING_WERROR=$(TESTS) -DCMAKE_TARGET_MESSAGES=OFF
-	$(CMAKE) --build $(BUILD) --parallel $(JOBS)
-	$(CMAKE) --install $(BUILD) --component python --prefix torch_plugin/treering >/dev/null
+	@$(CMAKE) --build $(BUILD) --parallel $(JOBS)
+	@$(CMAKE) --install $(BUILD) --component python --prefix torch_plugin/treering >/dev/null
 
 setup: $(VENV)/has-torch $(VENV)/has-test
 

@@ -9,11 +9,7 @@ install = @$(if $(UV_DEFAULT_INDEX)$(UV_INDEX_URL),,$(addprefix UV_DEFAULT_INDEX
 
 $(UV):
 	@echo "==> Creating $(VENV)"
-	@$(SYSTEM_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || { \
-	  echo "treering needs Python 3.10 or later. Name one: make SYSTEM_PYTHON=python3.12"; exit 1; }
-	@$(SYSTEM_PYTHON) -m venv $(VENV) || { \
-	  echo "Python cannot make virtual environments. On Debian, install python3-venv."; exit 1; }
-	$(PYTHON) -m pip install --quiet --disable-pip-version-check 'uv>=0.8'
+	@sh make/bootstrap.sh venv $(VENV) $(SYSTEM_PYTHON)
 
 $(VENV)/has-build: pyproject.toml | $(UV)
 	@echo "==> Installing the build tools"
@@ -26,6 +22,6 @@ $(VENV)/has-%: pyproject.toml | $(VENV)/has-build
 	$(call install,$(VENV),--group $*)
 	@touch $@
 
-$(VENV)/has-c-libraries: make/c-libraries.sh | $(UV)
-	@CC="$(CC)" sh $< $(VENV)
+$(VENV)/has-c-libraries: make/bootstrap.sh | $(UV)
+	@CC="$(CC)" sh $< c-libraries $(VENV)
 	@touch $@
