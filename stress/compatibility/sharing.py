@@ -2,6 +2,7 @@
 
 import functools
 import os
+import resource
 
 import torch
 import torch.multiprocessing
@@ -56,6 +57,17 @@ def check_stitched_tensors():
         mark(tensor, 7)
     assert shares_bytes(stitched, 1)
     assert all(is_marked(tensor, 7) for tensor in kept)
+
+
+def check_more_pages_than_open_files():
+    pages = [block(2 * MIB) for _ in range(300)]
+    del pages
+    tensor, limits = block(600 * MIB), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 20, limits[1]))
+    try:
+        assert shares_bytes(tensor[-3 * MIB :], 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def check_legacy_pool_tensors():

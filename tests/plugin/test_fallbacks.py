@@ -43,6 +43,10 @@ STOCK = """
         others = [mark(block(3 * MIB), 2) for _ in range(4)]
     side.synchronize()
     facts["recorded"] = is_marked(copy, 1)
+    torch.cuda.reset_peak_memory_stats()
+    accelerator = getattr(torch.accelerator, "memory_allocated", torch.cuda.memory_allocated)
+    facts["allocated"] = [torch.cuda.max_memory_allocated(), accelerator()]
+    facts["summary"] = torch.cuda.memory_summary()
     facts["peer"] = is_marked(copy.to("cuda:1"), 1)
     with limited_to(100 * MIB):
         facts["errors"] = [repr(error_of(block, size)) for size in (200 * MIB, 1 << 62)]
@@ -79,6 +83,11 @@ def test_the_stock_route_says_once_what_is_missing_and_why(stock):
 def test_the_stock_route_keeps_data_safe(stock):
     assert stock.json["recorded"] and stock.json["peer"] and stock.json["returned"]
     assert stock.json["empty"] == stock.json["violations"] == 0
+
+
+def test_the_stock_route_answers_loggers(stock):
+    assert stock.json["allocated"] == [15 << 20, 15 << 20]
+    assert "15360 KiB" in stock.json["summary"]
 
 
 def test_the_stock_route_raises_out_of_memory(stock):

@@ -132,20 +132,45 @@ def test_no_gpu_points_to_the_simulator(run_python):
     assert "finds no GPU" in run.stderr and "--simulate" in run.stderr
 
 
-def test_another_backend_and_no_caching_in_the_environment(run_script):
+@pytest.mark.parametrize("options", ["backend:cudaMallocAsync", "stale:1,pinned_typo:2"])
+def test_options_that_pytorch_would_refuse_are_not_fatal(run_script, options):
     script = """
         import json, torch
-        data = torch.arange(1000)
+        data = torch.arange(1000).pin_memory()
         assert torch.equal(data.cuda().cpu(), data)
         print(json.dumps([torch.cuda.get_allocator_backend(), torch.cuda.max_memory_reserved()]))
     """
-    variables = {
-        "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync",
-        "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
-    }
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": options, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     run = run_script(script, env=variables)
     assert run.json == ["treering", 0]
-    assert "ignoring backend:cudaMallocAsync" in run.stderr
+    assert f"ignoring {options.partition(',')[0]} in PYTORCH_CUDA_ALLOC_CONF" in run.stderr
+
+
+def test_a_script_that_brings_its_own_allocator_keeps_it(run_script):
+    run = run_script("""
+        import torch
+        from treering.plugin import stock
+        torch._C._cuda_changeCurrentAllocator(stock.cuda_malloc_allocator())
+        print(torch.arange(3).cuda().cpu().tolist(), torch.cuda.get_allocator_backend())
+    """)
+    assert run.stdout == "[0, 1, 2] pluggable\n"
+    assert "the script chose another allocator" in run.stderr
+    assert run.report["verdict"] == "inconclusive"
+
+
+def test_static_graph_memory_is_no_leak(run_script):
+    run = run_script("""
+        import torch, treering
+        source, graphs = torch.zeros(1 << 20, device="cuda"), []
+        for step in range(80):
+            if step < 4:
+                graphs.append([torch.cuda.CUDAGraph()])
+                with torch.cuda.graph(graphs[-1][0]):
+                    graphs[-1].append(source.clone())
+            graphs[step % 4][0].replay()
+            treering.step()
+    """)
+    assert run.report["verdict"] == "clean"
 
 
 CHILDREN = """

@@ -215,6 +215,7 @@ class Allocator final : public VersionedAllocator {
     }
 
     caching::SnapshotInfo take_snapshot(MempoolId_t pool, bool include_traces) override {
+        TORCH_CHECK(!forked, "a forked process has no CUDA memory to take a snapshot of");
         caching::SnapshotInfo snapshot{};
         snapshot.config_metadata.max_split_size = SIZE_MAX;
         snapshot.config_metadata.expandable_segments = true;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -126,6 +127,15 @@ Token random_token() {
     return token;
 }
 
+// A block of many GiB has more pages than the usual soft limit allows descriptors.
+void make_room_for(size_t descriptor_count) {
+    rlimit limit = {};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && descriptor_count > limit.rlim_cur / 4) {
+        limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur + descriptor_count, limit.rlim_max);
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 // Returns why not, or nothing.
 std::string export_pages(const Ticket &ticket, Pages &pages) {
     const auto *pointer = reinterpret_cast<const void *>(ticket.address);
@@ -140,6 +150,7 @@ std::string export_pages(const Ticket &ticket, Pages &pages) {
     size_t offset_bytes = 0;
     do {
         list.resize(page_count);
+        make_room_for(page_count);
         if (treering_export(core, pointer, list.data(), list.size(), &page_count, &offset_bytes) !=
             TREERING_OK) {
             return treering_last_error();
@@ -226,6 +237,7 @@ void redeem(const Ticket &ticket, Pages &pages) {
     auto header = server.receive<Header>();
     header.error[sizeof header.error - 1] = '\0';
     TORCH_CHECK(header.error[0] == '\0', "cannot receive this CUDA tensor: ", header.error);
+    make_room_for(header.page_count);
     while (pages.list.size() < header.page_count) {
         treering_shared_page page = {-1, 0};
         page.size_bytes = server.receive<size_t>(&page.descriptor);

@@ -122,6 +122,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "alloc": (c_int, c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)),
     "free": (c_int, c_void_p, c_void_p),
     "trim": (c_int, c_void_p, c_int),
+    "reset_peaks": (c_int, c_void_p, c_int),
+    "reset_totals": (c_int, c_void_p, c_int),
     "set_limit": (c_int, c_void_p, c_int, c_size_t),
     "tick": (c_uint32, c_void_p),
     "get_stats": (c_int, c_void_p, c_int, POINTER(Stats)),

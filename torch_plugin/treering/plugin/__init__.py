@@ -14,7 +14,7 @@ import torch
 
 from treering import core, diagnosis, machine, settings
 from treering.errors import TreeringError
-from treering.plugin import build, environment, processes, stock
+from treering.plugin import build, environment, processes, stock, stock_statistics
 from treering.render.terminal import print_notice
 
 
@@ -222,6 +222,7 @@ def _prepare_watching(chosen: Backend) -> None:
 def _prepare_allocating(chosen: Backend) -> None:
     if chosen.mode == "stock":
         print_notice(f"running without {stock.MISSING}, because {chosen.reason}")
+        stock_statistics.provide(chosen.allocator_address)
     else:
         processes.label_shared_tensors()
     environment.report_ignored_options(

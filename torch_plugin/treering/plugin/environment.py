@@ -54,8 +54,8 @@ def _report_ignored(origin: str, text: str, honoured: tuple[str, ...]) -> None:
     ]
     if ignored:
         _say_once(
-            f"ignoring {', '.join(ignored)} in {origin}: that tunes PyTorch's own allocator, which "
-            "`--allocator native` keeps"
+            f"ignoring {', '.join(ignored)} in {origin}: such options are for PyTorch's own "
+            "allocator, which `--allocator native` keeps"
         )
 
 
@@ -69,10 +69,29 @@ def _setter_name() -> str:
     return next(name for name in _SETTERS if hasattr(torch._C, name))
 
 
+def _drop_refused_options(setter: Callable[[str], None]) -> None:
+    """PyTorch still parses the variable when it first pins memory. It would then fail on a
+    mistake, and on any `backend`, which it expects to find running."""
+    for worth_keeping in (("pinned_", _FRACTION), ()):
+        variable, text = _config()
+        try:
+            if text:
+                setter(text)
+            return
+        except (RuntimeError, ValueError, IndexError) as error:
+            if not worth_keeping:
+                _say_once(f"ignoring all of {variable}: {str(error).splitlines()[0]}")
+            options = _options(text).items()
+            os.environ[variable] = ",".join(
+                f"{key}:{value}" for key, value in options if key.startswith(worth_keeping)
+            )
+
+
 def report_ignored_options(fraction_is_honoured: bool, still_ours: Callable[[], bool]) -> None:
     """Names the options that treering has no use for, now and whenever the script sets more."""
     _report_ignored(*_config(), honoured=(_FRACTION,) if fraction_is_honoured else ())
     setter = getattr(torch._C, _setter_name())
+    _drop_refused_options(setter)
 
     def set_and_report(text: str) -> None:
         setter(text)

@@ -20,8 +20,8 @@ _CALLBACKS = {
     "set_begin_allocate_to_pool": "begin_pool",
 }
 MISSING = (
-    "memory statistics and snapshots, CUDA graphs, MemPool, cudnn.benchmark, sharing tensors "
-    "between processes, and the allocating lines in reports"
+    "CUDA graphs, MemPool, cudnn.benchmark, snapshots, the profiler's memory events, sharing "
+    "tensors between processes, and the allocating lines in reports"
 )
 
 

@@ -1,0 +1,79 @@
+"""Memory statistics on the stock route, whose allocator throws when asked for them.
+
+Trainers and loggers ask on every step, so the functions behind torch.cuda.memory_stats and its
+torch.accelerator twin are replaced with ones that read the core.
+"""
+
+from typing import Any
+
+import torch
+
+from treering import core
+
+# PyTorch's names for the core's gauges, as in csrc/layout.cpp.
+_GAUGES = {
+    "allocation": "blocks",
+    "segment": "pages",
+    "active": "active_blocks",
+    "inactive_split": "stranded_ranges",
+    "allocated_bytes": "allocated_bytes",
+    "reserved_bytes": "reserved_bytes",
+    "active_bytes": "active_bytes",
+    "inactive_split_bytes": "stranded_bytes",
+    "requested_bytes": "requested_bytes",
+}
+_KINDS = ("all", "small_pool", "large_pool")
+
+
+def _stat(gauge: core.Gauge) -> dict[str, int]:
+    return {
+        "current": gauge.current,
+        "peak": gauge.peak,
+        "allocated": gauge.added,
+        "freed": gauge.removed,
+    }
+
+
+def _as_pytorchs(stats: core.Stats) -> dict[str, Any]:
+    return {
+        **{
+            name: dict(zip(_KINDS, map(_stat, getattr(stats, gauges)), strict=True))
+            for name, gauges in _GAUGES.items()
+        },
+        "oversize_allocations": _stat(core.Gauge()),
+        "oversize_segments": _stat(core.Gauge()),
+        "num_alloc_retries": stats.retries,
+        "num_ooms": stats.out_of_memory_count,
+        "num_oom_rejections": 0,
+        "num_sync_all_streams": stats.device_synchronizations,
+        "num_device_alloc": stats.pages[core.SizeKind.ALL].added,
+        "num_device_free": stats.pages[core.SizeKind.ALL].removed,
+        "max_split_size": -1,
+    }
+
+
+def provide(address: int) -> None:
+    """Answers from the core at this address from now on."""
+
+    def read(device: int) -> dict[str, Any]:
+        return _as_pytorchs(core.Allocator(address).stats(device))
+
+    def reset_peaks(device: int) -> None:
+        core.check(core.library().treering_reset_peaks(address, device))
+
+    def reset_totals(device: int) -> None:
+        core.check(core.library().treering_reset_totals(address, device))
+
+    replacements = {
+        "_cuda_memoryStats": read,
+        "_cuda_resetPeakMemoryStats": reset_peaks,
+        "_cuda_resetAccumulatedMemoryStats": reset_totals,
+        "_accelerator_isAllocatorInitialized": lambda: True,
+        "_accelerator_getDeviceStats": read,
+        "_accelerator_resetPeakStats": reset_peaks,
+        "_accelerator_resetAccumulatedStats": reset_totals,
+        "_accelerator_emptyCache": torch.cuda.empty_cache,
+    }
+    for name, replacement in replacements.items():
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, replacement)
