@@ -34,7 +34,8 @@ add_library(treering_simulator SHARED
   libraries/runtime_kernels.c
   libraries/runtime_memory.c
   libraries/runtime_properties.c
-  libraries/runtime_streams.c)
+  libraries/runtime_streams.c
+  libraries/unsupported.c)
 target_include_directories(treering_simulator PUBLIC include PRIVATE .)
 target_link_libraries(treering_simulator PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 # PyTorch's exceptions pass through the functions in libraries/pytorch.c.

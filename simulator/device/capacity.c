@@ -9,7 +9,7 @@
 enum { LENGTH_BITS = 24, SEAT_BITS = 10, DEVICE_BITS = 3, JOB_BITS = 25 };
 
 typedef struct {
-    uint64_t held_bytes, foreign_bytes;
+    uint64_t held_bytes, peak_bytes, foreign_bytes;
     bool has_context;
     off_t seat; /* Where this process's lock starts; 0 without one. */
 } account;
@@ -68,11 +68,19 @@ static void add_others(off_t start, off_t end, usage *total) {
     }
 }
 
+static bool is_taken(off_t seat) {
+    return control_lock(F_OFD_GETLK, F_WRLCK, seat, 1).l_type != F_UNLCK;
+}
+
+/* Read locks do not exclude each other, so it looks again after sitting down. */
 static off_t take_seat(int device) {
     for (uint64_t seat = 0; seat + 1 < 1 << SEAT_BITS; seat++) {
         off_t start = seat_offset(device, seat);
+        if (is_taken(start)) {
+            continue;
+        }
         control_lock(F_OFD_SETLK, F_RDLCK, start, 1);
-        if (control_lock(F_OFD_GETLK, F_WRLCK, start, 1).l_type == F_UNLCK) {
+        if (!is_taken(start)) {
             return start;
         }
         control_lock(F_OFD_SETLK, F_UNLCK, start, 1);
@@ -120,6 +128,10 @@ uint64_t sim_capacity_held_bytes(int device) {
     return accounts[device].held_bytes;
 }
 
+uint64_t sim_capacity_peak_bytes(int device) {
+    return accounts[device].peak_bytes;
+}
+
 bool sim_capacity_take(int device, uint64_t size_bytes) {
     if (size_bytes > sim_capacity_free_bytes(device)) {
         return false;
@@ -130,6 +142,7 @@ bool sim_capacity_take(int device, uint64_t size_bytes) {
         sim_capacity_give(device, size_bytes);
         return false;
     }
+    accounts[device].peak_bytes = sim_max(accounts[device].peak_bytes, accounts[device].held_bytes);
     return true;
 }
 

@@ -12,6 +12,7 @@
 
 uint64_t sim_capacity_free_bytes(int device);
 uint64_t sim_capacity_held_bytes(int device);
+uint64_t sim_capacity_peak_bytes(int device);
 
 /* False, with nothing taken, when it does not fit. */
 bool sim_capacity_take(int device, uint64_t size_bytes);

@@ -4,12 +4,19 @@
 
 enum { MAX_ITEMS = 1 << 20 };
 
+/* Present under the leak sanitizer, which would not otherwise look for pointers in a mapping. */
+void __lsan_register_root_region(const void *start, size_t size_bytes)
+    __attribute__((weak, visibility("default")));
+
 void *sim_pool_take(sim_pool *pool) {
     if (!pool->items) {
         char *items = mmap(NULL, MAX_ITEMS * pool->item_bytes, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (items == MAP_FAILED) {
             sim_die("the host is out of address space");
+        }
+        if (__lsan_register_root_region) {
+            __lsan_register_root_region(items, MAX_ITEMS * pool->item_bytes);
         }
         pool->items = items;
     }

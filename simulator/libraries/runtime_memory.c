@@ -55,7 +55,10 @@ static CUresult pool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     if (attribute < CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) {
         return CUDA_ERROR_NOT_SUPPORTED;
     }
-    *(uint64_t *)value = sim_capacity_held_bytes(((CUcontext)pool)->device);
+    int device = ((CUcontext)pool)->device;
+    bool peak = attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH ||
+                attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH;
+    *(uint64_t *)value = peak ? sim_capacity_peak_bytes(device) : sim_capacity_held_bytes(device);
     return CUDA_SUCCESS;
 }
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from outcomes import Failed, Outcomes, Skipped, failed, skipped
-from stages import STAGES, Stage
+from stages import ONLY_MEASURING, STAGES, Stage
 
 import treering
 from treering import machine, simulation
@@ -58,7 +58,8 @@ def describe_machine() -> dict[str, Any]:
 def run_stage(name: str, arguments: argparse.Namespace, deadline: float) -> Outcomes:
     check, most_s = STAGES[name]
     if deadline - time.monotonic() < LEAST_USEFUL_S:
-        return {name: skipped("no time was left: name this stage alone, or raise --seconds")}
+        outcome = skipped if name in ONLY_MEASURING else failed
+        return {name: outcome("no time was left: name this stage alone, or raise --seconds")}
     try:
         own_deadline = min(
             deadline, time.monotonic() + most_s * max(1, arguments.seconds / LIMIT_S)

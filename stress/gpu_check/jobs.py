@@ -58,7 +58,8 @@ def measure_within(seconds: float, module: ModuleType, job: Callable[[], None]) 
 
 def main(seconds: float, chosen: list[str]) -> None:
     sys.path.append(str(Path(__file__).resolve().parent.parent / "workloads"))
-    importlib.import_module("torch._dynamo")  # Every optimizer would import it again.
+    if len(chosen) != 1:
+        importlib.import_module("torch._dynamo")  # Each job's optimizer would import it again.
     held_out = importlib.import_module("held_out")
     jobs = {name: (held_out, job) for name, job in held_out.HELD_OUT.items()}
     outcomes: Outcomes = {}

@@ -33,7 +33,7 @@ class Captioner(nn.Module):
 
 
 def prefetched(side: torch.cuda.Stream, *tensors: Tensor) -> list[Tensor]:
-    with torch.cuda.stream(side):  # type: ignore[arg-type]
+    with torch.cuda.stream(side):
         copies = [tensor.pin_memory().cuda(non_blocking=True) for tensor in tensors]
     torch.cuda.current_stream().wait_stream(side)
     for copy in copies:

@@ -140,7 +140,7 @@ def judge_job(by_allocator: Outcomes) -> Outcome:
 def measure_jobs(stage: Stage) -> Outcomes:
     """Gives each allocator an equal share of the time that the other stages left."""
     allocators = ["treering", *PEERS]
-    chosen = ["prefetch"] if stage.quick else []
+    chosen = ["tiny_one_tensor"] if stage.quick else []
     results = {}
     for index, allocator in enumerate(allocators):
         share_s = stage.left_s() / (len(allocators) - index) - 3
@@ -162,3 +162,5 @@ STAGES: dict[str, tuple[Callable[[Stage], Outcomes], float]] = {
     "ranks": (check_ranks, 120),
     "jobs": (measure_jobs, math.inf),
 }
+# Any other stage that there is no time for fails, since the check would pass without it.
+ONLY_MEASURING = "costs", "jobs"

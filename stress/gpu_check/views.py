@@ -122,6 +122,8 @@ def reuse_across_dependent_launches(bench: Bench) -> Outcome:
     launch = functools.partial(kernels.launch, blocks=kernels.multiprocessors, overlap=True)
     bench.take_count()
     for owner in range(ROUNDS):  # Each has the page to itself, through the other address.
+        if owner == 1:  # Both kernels are loaded now. Python is too slow to keep ahead of them.
+            kernels.launch("spin", 100_000_000, blocks=1)
         launch("chained_fill", aliases[owner % 2], size // 4, owner)
         launch("chained_count_wrong", aliases[owner % 2], size // 4, owner, bench.counter)
     return bench.judge(bench.take_count(), aliases[0])

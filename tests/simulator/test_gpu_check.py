@@ -72,9 +72,10 @@ def test_every_call_is_timed_at_every_size(results):
 
 
 def test_a_job_is_measured_on_four_allocators(results):
-    job = checks(results, "jobs")["prefetch"]
+    job = checks(results, "jobs")["tiny_one_tensor"]
     for allocator in ("treering", "native", "expandable", "cudaMallocAsync"):
-        assert job[allocator]["peak_reserved_bytes"] >= job[allocator]["peak_allocated_bytes"] > 0
+        assert job[allocator]["peak_reserved_bytes"] >= job[allocator]["peak_allocated_bytes"]
+        assert job[allocator]["peak_allocated_bytes"] >= 8 << 20
 
 
 def test_a_driver_that_misbehaves_fails_the_check(run_command):

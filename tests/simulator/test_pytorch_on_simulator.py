@@ -16,14 +16,14 @@ def runs(run_command):
     variables = simulation.environment(8 << 30, devices=2)
     expandable = {**variables, "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     return {
-        "native": run_command(sys.executable, SCRIPT, "--everything", env=variables).json,
-        "expandable": run_command(sys.executable, SCRIPT, env=expandable).json,
+        "native": run_command(sys.executable, SCRIPT, "--everything", env=variables),
+        "expandable": run_command(sys.executable, SCRIPT, env=expandable),
     }
 
 
 @pytest.fixture(params=["native", "expandable"])
 def seen(request, runs):
-    return runs[request.param]
+    return runs[request.param].json
 
 
 def test_devices_are_described_and_say_that_they_are_simulated(seen):
@@ -51,12 +51,12 @@ def test_a_missing_record_stream_corrupts_data(seen):
 
 
 def test_a_scaler_skips_no_step(runs):
-    assert runs["native"]["adam_steps_under_a_scaler"] == 5
+    assert runs["native"].json["adam_steps_under_a_scaler"] == 5
 
 
 def test_ordinary_operations_run(runs):
     trained = [[8, 3, 3], [5, 2, 4], [2, 64], [1, 2, 16, 64]]
-    assert runs["native"]["ordinary_operations"] == [*trained, [9], [], [5], [4, 3], [2, 3]]
+    assert runs["native"].json["ordinary_operations"] == [*trained, [9], [], [5], [4, 3], [2, 3]]
 
 
 def test_a_graph_replays_its_copies(seen):
@@ -80,7 +80,7 @@ def test_pytorch_breaks_no_rule(seen):
 
 
 def test_counters_follow_whichever_allocator_runs(runs):
-    native, expandable = (runs[name]["counters"] for name in ("native", "expandable"))
+    native, expandable = (runs[name].json["counters"] for name in ("native", "expandable"))
     assert set(native["calls"]) == {"cudaMalloc"}
     assert native["modelled_ms"] == pytest.approx(0.3 * native["total"])
     assert expandable["calls"]["cuMemCreate"] >= 9
@@ -89,4 +89,9 @@ def test_counters_follow_whichever_allocator_runs(runs):
 
 
 def test_another_process_shares_a_tensor_and_pays_for_its_context(runs):
-    assert runs["native"]["another_process"] == [True, 400 * MIB]
+    assert runs["native"].json["another_process"] == [True, 400 * MIB]
+
+
+def test_nccl_fails_and_names_the_way_round(runs):
+    assert "NCCL Error" in runs["native"].json["nccl_refuse"]
+    assert 'use init_process_group("gloo")' in runs["native"].stderr
