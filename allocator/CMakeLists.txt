@@ -9,7 +9,8 @@ target_compile_options(treering_core PRIVATE -UNDEBUG)
 foreach(target treering treering_core)
   target_include_directories(${target} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+  # Vectorised counters stall on the scalar stores that came just before them.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-vectorize)
   target_link_libraries(${target} PRIVATE
     $<BUILD_INTERFACE:cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()

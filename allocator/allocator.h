@@ -31,7 +31,7 @@ struct treering_allocator {
     _Atomic unsigned capture_counts[TREERING_MAX_DEVICES];
 };
 
-TR_COLD treering_status tr_device_open(treering_allocator *allocator, int ordinal,
+TR_RARE treering_status tr_device_open(treering_allocator *allocator, int ordinal,
                                        tr_device **device);
 
 /* Locks a device, opening it first if need be. */

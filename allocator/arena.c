@@ -173,8 +173,12 @@ treering_status tr_arena_grow(tr_arena *arena, uint64_t size_bytes, uint64_t pag
         release_pages(grown->region, grown->address, mapped_end);
         return status;
     }
-    arena->frontier =
-        grown->size_bytes > size_bytes ? tr_extent_split(arena->records, grown, size_bytes) : NULL;
+    if (grown->size_bytes == size_bytes) {
+        arena->frontier = NULL;
+    } else {
+        grown = tr_extent_add_front(arena->records, grown, size_bytes);
+        arena->frontier->size_bytes -= size_bytes;
+    }
     grown->state = TR_EXTENT_FREE;
     grown->epoch = 0;
     *extent = grown;

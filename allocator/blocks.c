@@ -5,7 +5,7 @@
 /* Far beyond any device. It keeps all later arithmetic from overflowing. */
 #define LARGEST_REQUEST_BYTES (TR_LARGEST_EXTENT_BYTES / 2)
 
-static TR_COLD treering_status refuse_size(size_t size_bytes) {
+static TR_RARE treering_status refuse_size(size_t size_bytes) {
     if (size_bytes > (size_t)PTRDIFF_MAX) {
         return TR_FAIL(TREERING_INVALID_ARGUMENT,
                        "a size of %zu bytes has overflowed, or is a negative number", size_bytes);
@@ -13,7 +13,7 @@ static TR_COLD treering_status refuse_size(size_t size_bytes) {
     return TR_FAIL(TREERING_OUT_OF_MEMORY, "no device has room for %zu bytes", size_bytes);
 }
 
-static TR_COLD void announce_failure(tr_device *device, const treering_request *request) {
+static TR_RARE void announce_failure(tr_device *device, const treering_request *request) {
     device->heap.usage.out_of_memory_count++;
     tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_OUT_OF_MEMORY,
                                                 .size_bytes = request->size_bytes,

@@ -9,9 +9,11 @@
 #include <treering/ledger.h>
 
 #include "lock.h"
+#include "slab.h"
 
 typedef struct tr_entry {
-    treering_block block; /* address 0 marks an empty slot */
+    struct tr_entry *next; /* in its bucket, newest first: most blocks die young */
+    treering_block block;
     void *attachment;
 } tr_entry;
 
@@ -19,9 +21,9 @@ typedef struct tr_book {
     tr_lock lock;           /* guards the book and, in an allocator, the device's heap */
     unsigned process_token; /* a forked child must not trust the rest */
     unsigned hash_shift;
-    tr_entry *slots; /* open addressing, at most a third full */
-    size_t slot_mask;
-    size_t most_blocks;
+    tr_entry **buckets;
+    size_t bucket_count; /* a power of two, and about twice the most blocks */
+    tr_slab entries;
     treering_turn turn;
     treering_site_usage *sites; /* entry 0 is worked out when it is read */
     size_t site_capacity;
@@ -37,8 +39,8 @@ static inline bool tr_is_device(int device) {
     return device >= 0 && device < TREERING_MAX_DEVICES;
 }
 
-TR_COLD treering_status tr_bad_device(int device);
-TR_COLD treering_status tr_forked(void);
+TR_RARE treering_status tr_bad_device(int device);
+TR_RARE treering_status tr_forked(void);
 
 /* Finds or adds the book of a valid device. */
 treering_status tr_ledger_book(treering_ledger *ledger, int device, tr_book **book);
@@ -46,7 +48,7 @@ void tr_ledger_clear(treering_ledger *ledger);
 
 tr_book *tr_book_create(void);
 void tr_book_destroy(tr_book *book);
-TR_COLD treering_status tr_book_enlarge(tr_book *book, uint32_t site);
+TR_RARE treering_status tr_book_enlarge(tr_book *book, uint32_t site);
 
 /* Locks the book, unless it was inherited through fork. */
 TR_INLINE bool tr_book_enter(tr_book *book) {
@@ -63,34 +65,33 @@ TR_INLINE void tr_book_leave(tr_book *book) {
 
 /* Makes sure that one block of this site can be added. */
 TR_INLINE treering_status tr_book_reserve(tr_book *book, uint32_t site) {
-    if (TR_LIKELY(book->turn.live_count < book->most_blocks && site < book->site_capacity)) {
+    if (TR_LIKELY(book->entries.spare_count && site < book->site_capacity)) {
         return TREERING_OK;
     }
     return tr_book_enlarge(book, site);
 }
 
-TR_INLINE size_t tr_book_first_slot(const tr_book *book, uint64_t address) {
-    return tr_hash(address >> 8) >> book->hash_shift;
-}
-
-/* The block's slot, or the empty one where it would go. */
-TR_INLINE tr_entry *tr_book_slot(const tr_book *book, uint64_t address) {
-    size_t at = tr_book_first_slot(book, address);
-    while (book->slots[at].block.address && book->slots[at].block.address != address) {
-        at = (at + 1) & book->slot_mask;
-    }
-    return &book->slots[at];
+TR_INLINE tr_entry **tr_book_bucket(const tr_book *book, uint64_t address) {
+    return &book->buckets[tr_hash(address >> 8) >> book->hash_shift];
 }
 
 TR_INLINE tr_entry *tr_book_find(const tr_book *book, uint64_t address) {
-    tr_entry *slot = tr_book_slot(book, address);
-    return slot->block.address ? slot : NULL;
+    tr_entry *entry = *tr_book_bucket(book, address);
+    while (entry && entry->block.address != address) {
+        entry = entry->next;
+    }
+    return entry;
 }
 
+/* Visits the entries in no order: NULL gives the first, and the last gives NULL. */
+tr_entry *tr_book_next(const tr_book *book, const tr_entry *entry);
+
 TR_INLINE void tr_book_add(tr_book *book, treering_block block, void *attachment) {
-    tr_entry *slot = tr_book_slot(book, block.address);
-    assert(!slot->block.address);
-    *slot = (tr_entry){block, attachment};
+    assert(!tr_book_find(book, block.address));
+    tr_entry **bucket = tr_book_bucket(book, block.address);
+    tr_entry *entry = tr_slab_take(&book->entries);
+    *entry = (tr_entry){*bucket, block, attachment};
+    *bucket = entry;
     treering_turn *turn = &book->turn;
     turn->live_bytes += block.size_bytes;
     turn->live_count++;
@@ -111,17 +112,12 @@ TR_INLINE void tr_book_remove(tr_book *book, tr_entry *entry) {
         book->sites[entry->block.site].live_bytes -= entry->block.size_bytes;
         book->sites[entry->block.site].live_count--;
     }
-    /* Closing the gap leaves no tombstones, so probes stay short however long the job runs. */
-    size_t mask = book->slot_mask;
-    size_t gap = (size_t)(entry - book->slots);
-    for (size_t at = (gap + 1) & mask; book->slots[at].block.address; at = (at + 1) & mask) {
-        size_t first = tr_book_first_slot(book, book->slots[at].block.address);
-        if (((at - first) & mask) >= ((at - gap) & mask)) {
-            book->slots[gap] = book->slots[at];
-            gap = at;
-        }
+    tr_entry **link = tr_book_bucket(book, entry->block.address);
+    while (*link != entry) {
+        link = &(*link)->next;
     }
-    book->slots[gap].block.address = 0;
+    *link = entry->next;
+    tr_slab_give(&book->entries, entry);
 }
 
 #endif

@@ -96,7 +96,8 @@ void tr_borrow_from_small(tr_heap *heap, tr_lane *lane, uint64_t least_bytes,
 }
 
 tr_extent *tr_take_chunk(tr_heap *heap, tr_lane *lane, tr_extent *extent) {
-    tr_extent_take_front(&heap->records, extent, tr_min(extent->size_bytes, TR_CHUNK_BYTES));
+    extent =
+        tr_extent_take_front(&heap->records, extent, tr_min(extent->size_bytes, TR_CHUNK_BYTES));
     return tr_heap_list_free(heap, lane, true, extent);
 }
 

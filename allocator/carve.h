@@ -3,48 +3,58 @@
 #define TR_CARVE_H
 
 #include "free_index.h"
+#include "region.h"
 #include "slab.h"
 
-/* Cuts an unlisted extent after `size_bytes`, and returns the unlisted rest. */
-TR_INLINE tr_extent *tr_extent_split(tr_slab *records, tr_extent *extent, uint64_t size_bytes) {
-    assert(!extent->index && size_bytes > 0 && size_bytes < extent->size_bytes);
-    tr_extent *rest = tr_slab_take(records);
-    rest->address = extent->address + size_bytes;
-    rest->size_bytes = extent->size_bytes - size_bytes;
-    rest->before = extent;
-    rest->after = extent->after;
-    rest->index = NULL;
-    rest->epoch = extent->epoch;
-    rest->region = extent->region;
-    rest->state = extent->state;
-    if (rest->after) {
-        rest->after->before = rest;
-    }
-    extent->after = rest;
-    extent->size_bytes = size_bytes;
-    return rest;
+TR_INLINE tr_extent **tr_link_from_before(tr_extent *extent) {
+    return extent->before ? &extent->before->after : &extent->region->first;
 }
 
-/* Both must be unlisted. The earlier record survives, so a region's first record never changes. */
-TR_INLINE void tr_extent_absorb_next(tr_slab *records, tr_extent *extent) {
-    tr_extent *next = extent->after;
-    assert(!extent->index && !next->index);
-    extent->size_bytes += next->size_bytes;
-    extent->epoch = tr_max(extent->epoch, next->epoch);
-    extent->after = next->after;
+/* Puts a new, unlisted record on the first bytes of an extent, whose size is yet to be lowered. */
+TR_INLINE tr_extent *tr_extent_add_front(tr_slab *records, tr_extent *extent, uint64_t size_bytes) {
+    assert(size_bytes > 0 && size_bytes < extent->size_bytes);
+    tr_extent *front = tr_slab_take(records);
+    front->address = extent->address;
+    front->size_bytes = size_bytes;
+    front->before = extent->before;
+    front->after = extent;
+    front->index = NULL;
+    front->epoch = extent->epoch;
+    front->region = extent->region;
+    front->state = extent->state;
+    *tr_link_from_before(extent) = front;
+    extent->before = front;
+    extent->address += size_bytes;
+    return front;
+}
+
+/* Drops the record of an unlisted extent whose bytes a neighbour has taken over. */
+TR_INLINE void tr_extent_dissolve(tr_slab *records, tr_extent *extent, tr_extent *heir) {
+    assert(!extent->index);
+    heir->epoch = tr_max(heir->epoch, extent->epoch);
+    *tr_link_from_before(extent) = extent->after;
     if (extent->after) {
-        extent->after->before = extent;
+        extent->after->before = extent->before;
     }
-    tr_slab_give(records, next);
+    tr_slab_give(records, extent);
 }
 
-/* Unlists the first `size_bytes` of a listed extent. */
-TR_INLINE void tr_extent_take_front(tr_slab *records, tr_extent *extent, uint64_t size_bytes) {
-    tr_free_index *index = extent->index;
-    tr_index_remove(extent);
-    if (extent->size_bytes > size_bytes) {
-        tr_index_insert(index, tr_extent_split(records, extent, size_bytes));
+/* Both must be unlisted. */
+TR_INLINE void tr_extent_absorb_next(tr_slab *records, tr_extent *extent) {
+    extent->size_bytes += extent->after->size_bytes;
+    tr_extent_dissolve(records, extent->after, extent);
+}
+
+/* Unlists and returns the first `size_bytes` of a listed extent. Any rest keeps the record. */
+TR_INLINE tr_extent *tr_extent_take_front(tr_slab *records, tr_extent *extent,
+                                          uint64_t size_bytes) {
+    if (extent->size_bytes == size_bytes) {
+        tr_index_remove(extent);
+        return extent;
     }
+    tr_extent *front = tr_extent_add_front(records, extent, size_bytes);
+    tr_index_resize(extent, extent->size_bytes - size_bytes);
+    return front;
 }
 
 /* Unlists and returns any range of a listed extent, with up to two splits. */
@@ -52,28 +62,31 @@ static inline tr_extent *tr_extent_take_range(tr_slab *records, tr_extent *exten
                                               uint64_t size_bytes) {
     assert(address >= extent->address && address + size_bytes <= tr_extent_end(extent));
     if (address > extent->address) {
-        tr_free_index *index = extent->index;
-        tr_extent_take_front(records, extent, address - extent->address);
-        tr_index_insert(index, extent);
-        extent = extent->after;
+        tr_index_insert(extent->index,
+                        tr_extent_take_front(records, extent, address - extent->address));
     }
-    tr_extent_take_front(records, extent, size_bytes);
-    return extent;
+    return tr_extent_take_front(records, extent, size_bytes);
 }
 
 /* Lists an extent, joined with those neighbours that the same index lists. */
 TR_INLINE tr_extent *tr_extent_list(tr_slab *records, tr_free_index *index, tr_extent *extent) {
-    if (extent->after && extent->after->index == index) {
-        tr_index_remove(extent->after);
-        tr_extent_absorb_next(records, extent);
-    }
+    tr_extent *joined = extent->after;
+    bool after_is_listed = joined && joined->index == index;
     if (extent->before && extent->before->index == index) {
-        extent = extent->before;
-        tr_index_remove(extent);
-        tr_extent_absorb_next(records, extent);
+        if (after_is_listed) {
+            tr_index_remove(extent->after);
+            tr_extent_absorb_next(records, extent);
+        }
+        joined = extent->before;
+    } else if (after_is_listed) {
+        joined->address = extent->address;
+    } else {
+        tr_index_insert(index, extent);
+        return extent;
     }
-    tr_index_insert(index, extent);
-    return extent;
+    tr_index_resize(joined, joined->size_bytes + extent->size_bytes);
+    tr_extent_dissolve(records, extent, joined);
+    return joined;
 }
 
 #endif

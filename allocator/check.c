@@ -35,6 +35,7 @@ static void check_index(audit *check, const tr_free_index *index, tr_extent_stat
                                 : index->members[tr_size_class(extent->size_bytes)] == extent);
         EXPECT(!extent->next ||
                tr_size_class(extent->next->size_bytes) == tr_size_class(extent->size_bytes));
+        EXPECT(extent->size_class == tr_size_class(extent->size_bytes));
         total_bytes += extent->size_bytes;
     }
     EXPECT(count == index->count && total_bytes == index->total_bytes);

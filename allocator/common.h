@@ -11,7 +11,8 @@
 #define TR_LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define TR_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define TR_INLINE static inline __attribute__((always_inline))
-#define TR_COLD __attribute__((cold, noinline))
+/* Not `cold`: with that, GCC takes whole callers for rare, and compiles them for size. */
+#define TR_RARE __attribute__((noinline))
 
 static inline uint64_t tr_min(uint64_t a, uint64_t b) {
     return a < b ? a : b;

@@ -6,7 +6,7 @@
 
 #include "common.h"
 
-TR_COLD __attribute__((format(printf, 1, 2))) void tr_set_error(const char *format, ...);
+TR_RARE __attribute__((format(printf, 1, 2))) void tr_set_error(const char *format, ...);
 
 /* Sets the calling thread's message, and yields the status. */
 #define TR_FAIL(status, ...) (tr_set_error(__VA_ARGS__), (status))

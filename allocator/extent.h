@@ -27,15 +27,16 @@ typedef struct tr_extent {
     uint64_t epoch;                   /* of its latest free, see fences.h */
     struct tr_region *region;
     tr_extent_state state;
+    uint32_t size_class; /* while it is listed */
 
     /* The rest describes a block. */
-    uint32_t waiting_count; /* recorded streams that a pending block still waits for */
     struct tr_lane *lane;
     struct tr_use *uses; /* streams recorded on a live block */
     struct tr_view *view;
     uint64_t pointer; /* what the user holds: `address`, or a place in the view */
     uint64_t requested_bytes;
-    bool small; /* goes back to the free memory for small blocks */
+    uint32_t waiting_count; /* recorded streams that a pending block still waits for */
+    bool small;             /* goes back to the free memory for small blocks */
 } tr_extent;
 
 static inline uint64_t tr_extent_end(const tr_extent *extent) {

@@ -15,8 +15,7 @@ static tr_extent *below_class(const tr_free_index *index, unsigned size_class) {
 }
 
 tr_extent *tr_index_next_up(const tr_extent *extent) {
-    return extent->next ? extent->next
-                        : tr_index_from_class(extent->index, tr_size_class(extent->size_bytes) + 1);
+    return extent->next ? extent->next : tr_index_from_class(extent->index, extent->size_class + 1);
 }
 
 tr_extent *tr_index_largest(const tr_free_index *index) {
@@ -24,8 +23,7 @@ tr_extent *tr_index_largest(const tr_free_index *index) {
 }
 
 tr_extent *tr_index_next_down(const tr_extent *extent) {
-    return extent->next ? extent->next
-                        : below_class(extent->index, tr_size_class(extent->size_bytes));
+    return extent->next ? extent->next : below_class(extent->index, extent->size_class);
 }
 
 tr_extent *tr_index_find_surely(const tr_free_index *index, uint64_t size_bytes) {

@@ -35,38 +35,59 @@ TR_INLINE unsigned tr_size_class(uint64_t size_bytes) {
     return (shift << TR_CLASS_BITS) + (unsigned)(units >> shift);
 }
 
-TR_INLINE void tr_index_insert(tr_free_index *index, tr_extent *extent) {
-    unsigned size_class = tr_size_class(extent->size_bytes);
+TR_INLINE void tr_class_link(tr_free_index *index, tr_extent *extent, unsigned size_class) {
     unsigned level = size_class >> TR_CLASS_BITS;
     tr_extent *first = index->members[size_class];
-    extent->index = index;
+    extent->size_class = size_class;
     extent->previous = NULL;
     extent->next = first;
     if (first) {
         first->previous = extent;
     }
     index->members[size_class] = extent;
-    index->count++;
-    index->total_bytes += extent->size_bytes;
     index->used_classes[level] |= 1U << (size_class % TR_CLASSES_PER_LEVEL);
     index->used_levels |= UINT64_C(1) << level;
 }
 
+TR_INLINE void tr_class_unlink(tr_free_index *index, const tr_extent *extent) {
+    unsigned size_class = extent->size_class;
+    unsigned level = size_class >> TR_CLASS_BITS;
+    tr_extent *previous = extent->previous;
+    tr_extent *next = extent->next;
+    *(previous ? &previous->next : &index->members[size_class]) = next;
+    if (next) {
+        next->previous = previous;
+    } else if (!previous) {
+        index->used_classes[level] ^= 1U << (size_class % TR_CLASSES_PER_LEVEL);
+        index->used_levels ^= (uint64_t)!index->used_classes[level] << level;
+    }
+}
+
+TR_INLINE void tr_index_insert(tr_free_index *index, tr_extent *extent) {
+    extent->index = index;
+    index->count++;
+    index->total_bytes += extent->size_bytes;
+    tr_class_link(index, extent, tr_size_class(extent->size_bytes));
+}
+
 TR_INLINE void tr_index_remove(tr_extent *extent) {
     tr_free_index *index = extent->index;
-    unsigned size_class = tr_size_class(extent->size_bytes);
-    unsigned level = size_class >> TR_CLASS_BITS;
     extent->index = NULL;
     index->count--;
     index->total_bytes -= extent->size_bytes;
-    if (extent->next) {
-        extent->next->previous = extent->previous;
+    tr_class_unlink(index, extent);
+}
+
+/* A small change to a large extent mostly leaves it in its class. */
+TR_INLINE void tr_index_resize(tr_extent *extent, uint64_t size_bytes) {
+    tr_free_index *index = extent->index;
+    unsigned size_class = tr_size_class(size_bytes);
+    index->total_bytes += size_bytes - extent->size_bytes;
+    extent->size_bytes = size_bytes;
+    if (size_class != extent->size_class) {
+        tr_class_unlink(index, extent);
+        tr_class_link(index, extent, size_class);
     }
-    *(extent->previous ? &extent->previous->next : &index->members[size_class]) = extent->next;
-    /* Without branches, which would be mispredicted about half of the time. */
-    uint32_t emptied = !index->members[size_class];
-    index->used_classes[level] &= ~(emptied << (size_class % TR_CLASSES_PER_LEVEL));
-    index->used_levels &= ~((uint64_t)!index->used_classes[level] << level);
 }
 
 /* The first member of the smallest used class from this one up. */
@@ -108,6 +129,14 @@ TR_INLINE tr_extent *tr_index_find(const tr_free_index *index, uint64_t size_byt
     }
     tr_extent *best = tr_best_member(first, size_bytes);
     return best ? best : tr_best_member(tr_index_from_class(index, size_class + 1), size_bytes);
+}
+
+/* Looks at two extents at most. Among very many, each one looked at is a cache miss. */
+TR_INLINE tr_extent *tr_index_find_quickly(const tr_free_index *index, uint64_t size_bytes) {
+    unsigned size_class = tr_size_class(size_bytes);
+    tr_extent *first = tr_index_from_class(index, size_class);
+    return !first || first->size_bytes >= size_bytes ? first
+                                                     : tr_index_from_class(index, size_class + 1);
 }
 
 /* Overlooks nothing, and may take time in proportion to the size of that class. */

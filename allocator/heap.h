@@ -108,8 +108,7 @@ TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, bool small, tr_extent *exte
 /* Cuts a block for the lane from the front of a free extent, with one split at most. */
 TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, bool small, tr_extent *extent,
                                  uint64_t size_bytes) {
-    tr_extent_take_front(&heap->records, extent, size_bytes);
-    return tr_heap_as_block(lane, small, extent);
+    return tr_heap_as_block(lane, small, tr_extent_take_front(&heap->records, extent, size_bytes));
 }
 
 TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
@@ -137,7 +136,8 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
     }
     uint64_t size_bytes = tr_block_bytes(request->size_bytes);
     bool small = size_bytes <= heap->small_limit_bytes;
-    tr_extent *fit = tr_index_find(&lane->free[small], size_bytes);
+    tr_extent *fit = small ? tr_index_find_quickly(&lane->free[true], size_bytes)
+                           : tr_index_find(&lane->free[false], size_bytes);
     if (TR_LIKELY(fit && !request->pool && heap->records.spare_count)) {
         *block = tr_heap_cut(heap, lane, small, fit, size_bytes);
     } else if ((status = tr_heap_refill(heap, lane, small, size_bytes, block))) {

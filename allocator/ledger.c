@@ -149,11 +149,9 @@ size_t treering_ledger_blocks(treering_ledger *ledger, int device, treering_bloc
     if (!book) {
         return 0;
     }
-    size_t filled = 0;
-    for (size_t i = 0; blocks && i <= book->slot_mask && filled < capacity; i++) {
-        if (book->slots[i].block.address) {
-            blocks[filled++] = book->slots[i].block;
-        }
+    const tr_entry *entry = NULL;
+    for (size_t i = 0; blocks && i < capacity && (entry = tr_book_next(book, entry)); i++) {
+        blocks[i] = entry->block;
     }
     size_t count = book->turn.live_count;
     tr_book_leave(book);

@@ -18,7 +18,7 @@ typedef struct tr_lock {
 /* Never 0. Written only in a new child, which has one thread. */
 extern __attribute__((visibility("hidden"))) unsigned tr_process_token;
 
-TR_COLD void tr_lock_wait(tr_lock *lock);
+TR_RARE void tr_lock_wait(tr_lock *lock);
 
 TR_INLINE bool tr_lock_try(tr_lock *lock) {
     unsigned token = tr_process_token;

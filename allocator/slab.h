@@ -16,7 +16,7 @@ typedef struct tr_slab {
     tr_slab_link *chunks;
 } tr_slab;
 
-TR_COLD bool tr_slab_refill(tr_slab *slab, size_t count);
+TR_RARE bool tr_slab_refill(tr_slab *slab, size_t count);
 void tr_slab_destroy(tr_slab *slab);
 
 TR_INLINE bool tr_slab_reserve(tr_slab *slab, size_t count) {

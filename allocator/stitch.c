@@ -48,11 +48,10 @@ tr_stitch_plan tr_plan_stitch(const tr_heap *heap, const tr_lane *lane, uint64_t
     uint64_t most_front_bytes = 0;
     size_t fruitless_count = 0;
     tr_extent *extent = tr_index_largest(&lane->free[false]);
-    while (extent &&
-           (plan.extent_count < LEAST_EXTENTS_COMPARED ||
-            (plan.size_bytes < wanted_bytes &&
-             tr_size_class(extent->size_bytes) >= tr_size_class(heap->vmm.granule_bytes) &&
-             (thorough || fruitless_count < MOST_FRUITLESS_EXTENTS)))) {
+    while (extent && (plan.extent_count < LEAST_EXTENTS_COMPARED ||
+                      (plan.size_bytes < wanted_bytes &&
+                       extent->size_class >= tr_size_class(heap->vmm.granule_bytes) &&
+                       (thorough || fruitless_count < MOST_FRUITLESS_EXTENTS)))) {
         parts free = parts_of(heap, extent);
         if (free.front_bytes > most_front_bytes) {
             most_front_bytes = free.front_bytes;

@@ -105,13 +105,11 @@ treering_status treering_walk(treering_allocator *allocator, int ordinal, treeri
 }
 
 static tr_entry *entry_containing(const tr_book *book, uint64_t address) {
-    for (size_t i = 0; i <= book->slot_mask; i++) {
-        const treering_block *block = &book->slots[i].block;
-        if (block->address && address - block->address < tr_block_bytes(block->size_bytes)) {
-            return &book->slots[i];
-        }
+    tr_entry *entry = tr_book_next(book, NULL);
+    while (entry && address - entry->block.address >= tr_block_bytes(entry->block.size_bytes)) {
+        entry = tr_book_next(book, entry);
     }
-    return NULL;
+    return entry;
 }
 
 static tr_entry *enter_container(treering_allocator *allocator, uint64_t address,
