@@ -169,15 +169,24 @@ static void start_freeing(struct worker *worker) {
     worker->frees_due = 1 + choose(worker->choices, most);
 }
 
-/* Like a training step, a worker tends to fill its budget and then to give much of it back. */
+/* Like a training step, a worker tends to fill its budget and then to give some of it back. */
+static bool wants_to_free(struct worker *worker, int device) {
+    const struct phase *phase = &worker->world->phase;
+    bool full = worker->held_bytes[device] >= phase->budget_bytes ||
+                worker->blocks.count >= phase->budget_blocks;
+    if (phase->steady) {
+        return full;
+    }
+    if (full) {
+        start_freeing(worker);
+    }
+    return worker->blocks.count > 0 && one_in(worker->choices, 4) == (worker->frees_due == 0);
+}
+
 void allocate_or_free(struct worker *worker) {
     const struct phase *phase = &worker->world->phase;
     int device = choose_device(worker);
-    if (worker->held_bytes[device] >= phase->budget_bytes ||
-        worker->blocks.count >= phase->budget_blocks) {
-        start_freeing(worker);
-    }
-    if (worker->blocks.count > 0 && one_in(worker->choices, 4) == (worker->frees_due == 0)) {
+    if (wants_to_free(worker, device)) {
         worker->frees_due -= worker->frees_due > 0;
         free_held_block(worker, choose_victim(worker));
         return;

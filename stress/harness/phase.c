@@ -9,16 +9,18 @@
 
 enum needs { NEEDS_ONE_THREAD = 1, NEEDS_SIMULATOR = 2 };
 
-/* The first is part of every phase. */
+enum { STEADY_OPERATION_KINDS = 2, STEADY_OPERATIONS = 20000 };
+
+/* The first is part of every phase, and the first two are all that a steady one has. */
 static const struct {
     operation *run;
     uint32_t weight;
     unsigned needs;
 } operations[] = {
     {allocate_or_free, 4000, 0},
+    {tick, 40, 0},
     {record_on_another_lane, 400, 0},
     {use_pool, 100, 0},
-    {tick, 40, 0},
     {find_block, 20, 0},
     {replace_transient_lane, 20, 0},
     {claim_in_pool, 10, 0},
@@ -66,9 +68,33 @@ static void lift_restrictions(struct world *world) {
             gpu.treering_sim_set_foreign_bytes(device, 0);
         }
     }
-    if (one_in(&world->choices, 2)) {
-        world_free_all(world);
-        MUST(treering_trim(world->allocator, 0));
+}
+
+static void start_afresh(struct world *world) {
+    world_free_all(world);
+    for (int device = 0; device < world->plan.device_count; device++) {
+        MUST(treering_trim(world->allocator, device));
+    }
+}
+
+/* A job that never repeats a size, and never runs out or trims. Only that fills the view cache. */
+static void make_steady(struct world *world) {
+    struct phase *phase = &world->phase;
+    lift_restrictions(world);
+    start_afresh(world);
+    phase->operation_count = STEADY_OPERATIONS;
+    phase->sizes.mix = SIZES_ACTIVATIONS;
+    phase->sizes.capacity_bytes = 1024 * MIB;
+    phase->budget_bytes = 3072 * MIB / world->plan.worker_count;
+    phase->budget_blocks = SIZE_MAX;
+    phase->steady = true;
+    phase->victim_order = FREE_RANDOM;
+    phase->lane_count = 1;
+    phase->first_lane = (int)choose(&world->choices, SHARED_LANES);
+    uint32_t sum = 0;
+    for (size_t i = 0; i < COUNT_OF(operations); i++) {
+        sum += i < STEADY_OPERATION_KINDS ? operations[i].weight : 0;
+        phase->weights[i] = sum;
     }
 }
 
@@ -80,7 +106,11 @@ void phase_draw(struct world *world, uint64_t operation_count, enum threading th
     struct phase *phase = &world->phase;
     if (!plan->dense && !one_in(choices, 4)) {
         lift_restrictions(world);
+        if (one_in(choices, 2)) {
+            start_afresh(world);
+        }
     }
+    phase->steady = false;
     phase->operation_count = operation_count;
     enum size_mix mix = one_in(choices, 4) ? SIZES_ACTIVATIONS : choose(choices, SIZE_MIX_COUNT);
     sizes_init(&phase->sizes, mix, plan->capacity_bytes, choices);
@@ -94,6 +124,11 @@ void phase_draw(struct world *world, uint64_t operation_count, enum threading th
     phase->threaded = threading != THREADS_NEVER && plan->worker_count > 1 &&
                       !one_in(choices, threading == THREADS_MOSTLY ? 8 : 2);
     draw_weights(phase, choices, plan->dense);
+    bool can_fill_view_cache = plan->capacity_bytes >= 4096 * MIB && plan->device_count == 1 &&
+                               !(plan->flags & TREERING_NO_STITCHING);
+    if (can_fill_view_cache && one_in(choices, 4)) {
+        make_steady(world);
+    }
 }
 
 void phase_step(struct worker *worker) {

@@ -83,6 +83,7 @@ struct phase {
     size_t most_frees_due; /* a few keeps the heap at its fullest, where it has to stitch */
     enum victim_order victim_order;
     int first_lane, lane_count; /* which of a device's lanes are in use */
+    bool steady;                /* it frees exactly when it is over its budget */
     bool threaded;
     uint32_t weights[MAX_OPERATION_KINDS]; /* running sums */
 };

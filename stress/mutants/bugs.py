@@ -99,6 +99,12 @@ BUGS = (
         "",
     ),
     Bug(
+        "make room in the view cache by evicting a view that holds a block",
+        "views.c",
+        "view->block_count == 0 && (!stalest || view->last_use < stalest->last_use)",
+        "!stalest || view->last_use > stalest->last_use",
+    ),
+    Bug(
         "release a graph's pool without waiting for its replay",
         "trim.c",
         "if (!(status = tr_streams_synchronize(&heap->streams))) {",
