@@ -73,6 +73,7 @@ def peak_is_reset():
 
 def stretch():
     train(30, kept.append)
+    torch.empty(512 * MIB, dtype=torch.uint8, device="cuda")
     diagnosis.reset()
     train(15)
 
@@ -87,6 +88,20 @@ def outside_grows():
     taken = iter(range(0, 1 << 40, 2 * MIB))
     take = simulation.library().treering_sim_set_foreign_bytes
     train(80, lambda _: take(0, ctypes.c_uint64(next(taken))))
+
+
+def long():
+    train(400)
+
+
+def graph_on_the_host():
+    """Backward frees the tensors of each step's graph, and the sum keeps its nodes."""
+    model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(8))).to("cuda")
+    total = 0
+    for _ in range(300):
+        loss = model(torch.empty(8, 8, device="cuda")).mean()
+        loss.backward()
+        total += loss
 
 
 def fail(*arguments):

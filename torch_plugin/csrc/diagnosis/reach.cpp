@@ -73,8 +73,9 @@ void for_each_referent(PyObject *object, Visitor visit) {
 
 class BreadthFirstSearch {
   public:
-    explicit BreadthFirstSearch(const std::vector<PyObject *> &barriers) {
-        for (PyObject *barrier : barriers) {
+    explicit BreadthFirstSearch(const ReachQuery &query)
+        : enters_classes_(!query.everything.empty()) {
+        for (PyObject *barrier : query.barriers) {
             barriers_.insert(barrier);
         }
     }
@@ -88,7 +89,8 @@ class BreadthFirstSearch {
         }
         for (; next < reached_.size(); next++) {
             for_each_referent(reached_[next].object, [&](PyObject *referent) {
-                if (!barriers_.contains(referent) && seen_.insert(referent)) {
+                if ((enters_classes_ || !PyType_Check(referent)) && !barriers_.contains(referent) &&
+                    seen_.insert(referent)) {
                     reached_.push_back({referent, static_cast<std::ptrdiff_t>(next)});
                 }
             });
@@ -144,6 +146,7 @@ class BreadthFirstSearch {
                            [&](PyTypeObject *type) { return PyObject_TypeCheck(object, type); });
     }
 
+    bool enters_classes_;
     ObjectSet barriers_;
     ObjectSet seen_;
     std::vector<Reached> reached_;
@@ -152,7 +155,7 @@ class BreadthFirstSearch {
 }  // namespace
 
 std::vector<Reached> reach(const ReachQuery &query) {
-    BreadthFirstSearch search(query.barriers);
+    BreadthFirstSearch search(query);
     std::ptrdiff_t tier = 0;
     for (const auto &roots : query.tiers) {
         search.spread_from(roots, tier++);

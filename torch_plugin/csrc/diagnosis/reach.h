@@ -18,6 +18,7 @@ struct ReachQuery {
     std::vector<PyTypeObject *> wanted;
     // Optional: every tracked object, each with one extra reference. Those that no tier reaches
     // form two more tiers: the ones that something untracked refers to, then garbage.
+    // Without it the search is the quick one, which enters no class but a root.
     std::vector<PyObject *> everything;
 };
 

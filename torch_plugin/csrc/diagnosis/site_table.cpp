@@ -3,9 +3,9 @@
 #include <treering/ledger.h>
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <mutex>
-#include <new>
 
 #include "../sites.h"
 #include "frames.h"
@@ -13,25 +13,38 @@
 namespace treering {
 namespace {
 
-// The caches cannot hold references without the GIL, so an address may come back as other code.
-// They therefore compare more than the code's own address.
-struct CodeIdentity {
-    const void *code = nullptr;
-    const void *file = nullptr;
-    int first_line = 0;
-
-    static CodeIdentity of(const PyCodeObject *code) {
-        return {code, code->co_filename, code->co_firstlineno};
-    }
-    bool operator==(const CodeIdentity &other) const {
-        return code == other.code && file == other.file && first_line == other.first_line;
-    }
-};
-
-size_t slot_of(const void *code, size_t salt, size_t slot_count) {
+uint64_t mix(uint64_t hash, uint64_t value) {
     constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-    return ((reinterpret_cast<uintptr_t>(code) + salt) * kGoldenRatio >> 32) % slot_count;
+    hash = (hash ^ value) * kGoldenRatio;
+    return hash ^ hash >> 32;
 }
+
+// A cache cannot hold a reference without the GIL, so an address may come back as other code. That
+// is why more than the code's own address goes into its key.
+uint64_t key_of(const PyCodeObject *code) {
+    uint64_t place = reinterpret_cast<uintptr_t>(code->co_filename) << 16;
+    return mix(reinterpret_cast<uintptr_t>(code), place + code->co_firstlineno);
+}
+
+// Each entry is one word, the key's top 48 bits and a value, so that a hit takes no lock.
+class WordCache {
+  public:
+    template <typename Compute>
+    uint16_t get(uint64_t key, Compute compute) {
+        std::atomic<uint64_t> &entry = entries_[key % entries_.size()];
+        uint64_t word = entry.load(std::memory_order_relaxed);
+        if (word >> kValueBits != key >> kValueBits) {
+            word = key >> kValueBits << kValueBits | static_cast<uint16_t>(compute());
+            entry.store(word, std::memory_order_relaxed);
+        }
+        return static_cast<uint16_t>(word);
+    }
+
+  private:
+    static constexpr int kValueBits = 16;
+    static_assert(TREERING_MAX_SITES <= 1 << kValueBits);
+    std::array<std::atomic<uint64_t>, 8192> entries_{};
+};
 
 SourceLine source_line(const CodePoint &point) {
     return {code_points(point.code->co_filename), code_points(point.code->co_name), point.line()};
@@ -42,11 +55,9 @@ class SiteTable {
     void set_rules(AuthorRules rules) {
         std::lock_guard lock(mutex_);
         rules_ = std::move(rules);
-        authors_.fill({});
     }
 
     uint32_t find() {
-        std::lock_guard lock(mutex_);
         CodePoint innermost;
         CodePoint chosen;
         Author best = Author::kRuntime;
@@ -54,20 +65,24 @@ class SiteTable {
             if (innermost.code == nullptr) {
                 innermost = chosen = point;
             }
-            if (Author author = author_of(point.code); author > best) {
+            auto author = static_cast<Author>(
+                authors_.get(key_of(point.code), [&] { return author_of(point.code); }));
+            if (author > best) {
                 best = author;
                 chosen = point;
             }
             return best != Author::kUser;
         });
-        if (innermost.code == nullptr || (best != Author::kUser && backward_site_ != 0)) {
-            return backward_site_;
+        uint32_t borrowed = best == Author::kUser ? 0 : backward_site_.load();
+        if (innermost.code == nullptr || borrowed != 0) {
+            return borrowed;
         }
-        return site_of(chosen, innermost);
+        uint64_t key = mix(mix(key_of(chosen.code), chosen.instruction), key_of(innermost.code));
+        return sites_.get(mix(key, innermost.instruction),
+                          [&] { return number({source_line(chosen), source_line(innermost)}); });
     }
 
     void set_backward_site(uint32_t site) {
-        std::lock_guard lock(mutex_);
         backward_site_ = site;
     }
 
@@ -77,25 +92,9 @@ class SiteTable {
     }
 
   private:
-    struct KnownAuthor {
-        CodeIdentity code;
-        Author author = Author::kUser;
-    };
-    struct KnownSite {
-        CodeIdentity user_code, inner_code;
-        int user_instruction = 0, inner_instruction = 0;
-        uint32_t site = 0;
-    };
-
-    Author author_of(PyCodeObject *code) {
-        KnownAuthor &known = authors_[slot_of(code, 0, authors_.size())];
-        if (!(known.code == CodeIdentity::of(code))) {
-            known = {CodeIdentity::of(code), apply_rules(code_points(code->co_filename))};
-        }
-        return known.author;
-    }
-
-    Author apply_rules(const std::u32string &file) const {
+    Author author_of(const PyCodeObject *code) {
+        std::u32string file = code_points(code->co_filename);
+        std::lock_guard lock(mutex_);
         for (const auto &[fragment, author] : rules_) {
             if (file.find(fragment) != std::u32string::npos) {
                 return author;
@@ -104,21 +103,8 @@ class SiteTable {
         return Author::kUser;
     }
 
-    uint32_t site_of(const CodePoint &user, const CodePoint &inner) {
-        size_t salt = reinterpret_cast<uintptr_t>(user.code) * 31 +
-                      static_cast<size_t>(user.instruction) * 8191 + inner.instruction;
-        KnownSite &known = sites_[slot_of(inner.code, salt, sites_.size())];
-        CodeIdentity user_code = CodeIdentity::of(user.code);
-        CodeIdentity inner_code = CodeIdentity::of(inner.code);
-        if (!(known.user_code == user_code && known.user_instruction == user.instruction &&
-              known.inner_code == inner_code && known.inner_instruction == inner.instruction)) {
-            uint32_t site = number({source_line(user), source_line(inner)});
-            known = {user_code, inner_code, user.instruction, inner.instruction, site};
-        }
-        return known.site;
-    }
-
     uint32_t number(SiteLines lines) {
+        std::lock_guard lock(mutex_);
         if (auto known = numbers_.find(lines); known != numbers_.end()) {
             return known->second;
         }
@@ -130,14 +116,16 @@ class SiteTable {
         return site;
     }
 
-    // Guards every member. Its holder waits for nothing else, so any lock may be held around it.
+    WordCache authors_;
+    WordCache sites_;
+    std::atomic<uint32_t> backward_site_{0};
+    // Guards the members below. Its holder waits for nothing else, so any lock may be held around
+    // it. It is taken without the GIL only once CUDA has started, and a child forked after that
+    // never takes it.
     std::mutex mutex_;
     AuthorRules rules_;
-    std::array<KnownAuthor, 2048> authors_;
-    std::array<KnownSite, 4096> sites_;
     std::map<SiteLines, uint32_t> numbers_;
     std::vector<const SiteLines *> lines_;  // of site N at index N - 1
-    uint32_t backward_site_ = 0;
 };
 
 // Never destroyed: other threads may allocate while the process exits.

@@ -46,7 +46,10 @@ def rules() -> list[tuple[str, Author]]:
 
 @functools.lru_cache(maxsize=16384)
 def author_of(file: str) -> Author:
-    return next((author for fragment, author in rules() if fragment in file), Author.USER)
+    for fragment, author in rules():
+        if fragment in file:
+            return author
+    return Author.USER
 
 
 def stack(frame: FrameType | None) -> list[FrameType]:

@@ -13,6 +13,8 @@ _GIB = 1 << 30
 _CONTEXT_ALLOWANCE_BYTES = _GIB
 _COMMON_DEVICES_GIB = (4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 96, 140, 180)
 _MOST_OWNERS = 32
+_FIRST_REMEASUREMENT_STEPS = 32
+_BACKOFF = 8
 _LEFT_OUT_OF_SIMULATION = [
     "the real size of the CUDA context and its kernels",
     "cuDNN's and NCCL's workspaces",
@@ -33,6 +35,7 @@ class Composition:
     def __init__(self) -> None:
         self._owners: dict[int, weakref.ref[Any]] = {}
         self._steps = 0
+        self._next_steps = _FIRST_REMEASUREMENT_STEPS
         self._bytes: Counter[tuple[str, int]] = Counter()
 
     def note(self, owner: object, is_optimizer: bool) -> None:
@@ -41,7 +44,10 @@ class Composition:
         is_new = id(owner) not in self._owners and len(self._owners) < _MOST_OWNERS
         if is_new:
             self._owners[id(owner)] = weakref.ref(owner)
-        if is_new or (is_optimizer and self._steps.bit_count() == 1 and self._steps >= 8):
+        is_due = self._steps == self._next_steps
+        if is_due:
+            self._next_steps *= _BACKOFF
+        if is_new or is_due:
             self.measure()
 
     def measure(self) -> None:

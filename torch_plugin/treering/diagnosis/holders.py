@@ -5,7 +5,7 @@ import functools
 import gc
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -51,11 +51,11 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _hits(
-    shim: Any, blocks: dict[int, Block], deadline: float, with_unnamed: bool
+    shim: Any, blocks: dict[int, Block], deadline: float, is_thorough: bool
 ) -> Iterator[_Hit]:
     """Removes from `blocks` each one that it finds."""
-    everything = gc.get_objects() if with_unnamed else []
-    starts = roots.gather(shim)
+    everything = gc.get_objects() if is_thorough else []
+    starts = roots.gather(shim, with_library_globals=is_thorough)
     wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
     found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, everything)
     routes = Routes(shim, starts, found, parents)
@@ -158,11 +158,18 @@ def _describe(key: str, fullness: float | None, hits: Sequence[_Hit]) -> Holder:
     )
 
 
+def _may_be_growing(unfound: Collection[Block], hits: Sequence[_Hit]) -> bool:
+    """False if all that is left is a one-off beside what was found, such as cuBLAS's workspace."""
+    origins = {block.origin for block in unfound}
+    generations = {(block.origin, block.generation) for block in unfound}
+    return len(generations) > len(origins) or not origins <= {hit.block.origin for hit in hits}
+
+
 def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
     deadline = time.thread_time() + _TIME_LIMIT_SECONDS
-    hits = list(_hits(shim, blocks, deadline, with_unnamed=False))
-    if blocks and time.thread_time() < deadline:
-        hits += _hits(shim, blocks, deadline, with_unnamed=True)
+    hits = list(_hits(shim, blocks, deadline, is_thorough=False))
+    if _may_be_growing(blocks.values(), hits) and time.thread_time() < deadline:
+        hits += _hits(shim, blocks, deadline, is_thorough=True)
 
     groups: dict[tuple[str, float | None], list[_Hit]] = defaultdict(list)
     for key, hit in zip(_keys(hits), hits, strict=True):
@@ -177,7 +184,7 @@ def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[
 
 
 def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
-    """Of one origin. A holder with blocks of one generation, such as a workspace, is not growing."""
+    """Of one origin. A holder whose blocks are all of one generation is not growing."""
     spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
     least = min(2, max(spans.values()))
     sizes = {

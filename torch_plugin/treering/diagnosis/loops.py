@@ -3,12 +3,14 @@
 import dis
 import functools
 import inspect
+import sys
 from types import CodeType, FrameType
 
 from treering.diagnosis.authors import Author, author_of, stack
 from treering.diagnosis.turns import Place
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 # Compilers and tracers call modules too, on fake tensors.
 _TRACERS = (
@@ -25,14 +27,15 @@ def loop_ranges(code: CodeType) -> tuple[range, ...]:
     """The offsets that each loop covers, outer loops first."""
     instructions = list(dis.get_instructions(code))
     ends: dict[int, int] = {}
-    for index, instruction in enumerate(instructions):
+    # From Python 3.12, exception handlers lie after all other code, and jump back when done.
+    handlers = (each.offset for each in instructions if each.opname in _HANDLER_STARTS)
+    handlers_start = next(handlers, -1) if sys.version_info >= (3, 12) else -1
+    for instruction in instructions:
+        here, target = instruction.offset, instruction.argval
         if instruction.opname == "FOR_ITER":
-            ends[instruction.offset] = instruction.argval
-        elif instruction.opcode in _JUMPS and instruction.argval <= instruction.offset:
-            # From Python 3.12, an exception handler lies at the end and jumps back when done.
-            before = instructions[max(0, index - 4) : index]
-            if not any(earlier.opname == "POP_EXCEPT" for earlier in before):
-                ends[instruction.argval] = max(ends.get(instruction.argval, 0), instruction.offset)
+            ends[here] = target
+        elif instruction.opcode in _JUMPS and target <= here and not target < handlers_start < here:
+            ends[target] = max(ends.get(target, 0), here)
     loops: list[range] = []
     for start, end in sorted(ends.items()):
         # One `while` or `for` can have two heads, a few instructions apart.

@@ -7,7 +7,7 @@ everything here goes through the descriptors that the interpreter itself made.
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
+from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeGuard, TypeVar
 
 from treering.diagnosis.authors import Author, author_of
@@ -38,6 +38,8 @@ def module_name(kind: type) -> str:
 
 def instance_dict(value: object) -> dict[Any, Any]:
     """The object's own attributes, or an empty dictionary."""
+    if type(value) is ModuleType:  # There are thousands.
+        return value.__dict__
     for namespace in class_namespaces(type(value)):
         descriptor = namespace.get("__dict__")
         if type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType:

@@ -8,7 +8,7 @@ from treering.render import terminal
 
 _MOST_SITES = 10
 # Generations between reviews.
-_SHORTEST_INTERVAL = 4
+_SHORTEST_INTERVAL = 8
 _LONGEST_INTERVAL = 256
 _WARNING_GENERATIONS = 40
 _PATIENT_WARNING_GENERATIONS = 2000

@@ -61,7 +61,7 @@ def _thread_names() -> dict[int | None, str]:
     return {**names, threading.main_thread().ident: ""}
 
 
-def gather(shim: Any) -> Roots:
+def gather(shim: Any, *, with_library_globals: bool) -> Roots:
     roots = Roots()
     names = _thread_names()
     frames: list[tuple[FrameType, str]] = [
@@ -93,5 +93,6 @@ def gather(shim: Any) -> Roots:
                     roots.add(tier, value, local_root(frame.f_code, name, thread))
     for name, namespace in library_namespaces:
         roots.namespaces.append(namespace)
-        roots.add(2, namespace, Root(name, Scope.GLOBAL, is_namespace=True))
+        if with_library_globals:
+            roots.add(2, namespace, Root(name, Scope.GLOBAL, is_namespace=True))
     return roots

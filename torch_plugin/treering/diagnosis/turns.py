@@ -63,6 +63,7 @@ class _Turn:
     # For each signal, its last number in the sequence of all, and how often it has come.
     seen: dict[_Key, tuple[int, int]] = field(default_factory=dict)
     last_in_loop: dict[Loops, int] = field(default_factory=dict)
+    is_last_of_loader: bool = False
     has_work: bool = False
     awaits_optimizer: bool = False
 
@@ -72,6 +73,7 @@ class Turns:
 
     def __init__(self) -> None:
         self._turn: _Turn | None = None
+        self._ended_loop: Loops | None = None
         self._sequence = 0
         self._signals_by_loop: dict[Loops, set[Signal]] = {}
         self._independent_loops: set[Loops] = set()
@@ -93,7 +95,7 @@ class Turns:
     def loader_ended(self, place: Place) -> None:
         """Whatever follows belongs to a new turn, unless a trainer is still gathering batches."""
         if self._turn is not None and (self._turn.has_work or not place.in_library):
-            self._turn = None
+            self._turn, self._ended_loop = None, place.loops
 
     def observe(self, signal: Signal, place: Place, subject: int) -> Decision:
         """`subject` identifies the module or optimizer."""
@@ -111,7 +113,10 @@ class Turns:
         else:
             decision = _NOTHING
 
-        turn = self._turn = self._turn or _Turn()
+        # A wrapper that reads ahead meets the loader's end before the loop's last turn.
+        is_last = signal is not Signal.BATCH and place.loops == self._ended_loop
+        turn = self._turn = self._turn or _Turn(is_last_of_loader=is_last)
+        self._ended_loop = None
         turn.seen[key] = (self._sequence, turn.seen.get(key, (0, 0))[1] + 1)
         turn.last_in_loop[place.loops] = self._sequence
         turn.has_work |= signal is not Signal.BATCH
@@ -154,7 +159,7 @@ class Turns:
             if key[0] is Signal.BATCH:
                 return int(turn.has_work or count > _PATIENCE_WITH_CALLS)
         if not count:
-            return 0
+            return int(key[0] is Signal.BATCH and turn.is_last_of_loader)
         outer = self._outer_loop(place.loops)
         if outer is None or turn.last_in_loop.get(outer, 0) > last:
             return 1

@@ -1,0 +1,48 @@
+"""Trainers' scripts get one generation for each step or evaluation batch, and the right verdict."""
+
+import pytest
+
+# The generations, and the bytes of logits that each training generation keeps if it leaks.
+FRAMEWORKS = {
+    "hugging_face_trainer": (2 * (15 + 30), 2 * 4 * 16 * 256 * 4),
+    "accelerate_loop": (2 * (32 + 6), 8 * 128 * 4),
+    "lightning_module": (2 * (15 + 6), 2 * 8 * 128 * 4),
+}
+
+
+@pytest.fixture(scope="module")
+def jobs(run_jobs):
+    return run_jobs(
+        "+transformers.trainer",
+        "+transformers.models.gpt2.modeling_gpt2",
+        "+lightning",
+        "hugging_face_decoding.py",
+        *(f"{name}.py{variant}" for name in FRAMEWORKS for variant in ("", ":leak")),
+    )
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_healthy(jobs, name):
+    job = jobs[name]
+    assert job.status == 0, job.stderr
+    assert (job.report["verdict"], job.report["generations"]) == ("clean", FRAMEWORKS[name][0])
+    assert job.report["warnings"] == job.report["missing"] == []
+    assert "Possible leak" not in job.stderr
+
+
+@pytest.mark.parametrize("name", FRAMEWORKS)
+def test_leaking(jobs, name):
+    (finding,) = jobs[f"{name}-leak"].report["findings"]
+    assert finding["kind"] == "leak"
+    assert finding["holder"].endswith("kept_logits[*]")
+    assert finding["bytes_per_generation"] == pytest.approx(FRAMEWORKS[name][1], 0.05)
+    assert finding["sites"][0]["file"].endswith(f"{name}.py")
+    assert "model(" in finding["sites"][0]["source"] or "head(" in finding["sites"][0]["source"]
+
+
+def test_a_decoding_cache_is_not_a_leak(jobs):
+    job = jobs["hugging_face_decoding"]
+    (finding,) = job.report["findings"]
+    assert finding["kind"] == job.report["verdict"] == "buildup"
+    assert "past_key_values" in finding["holder"]
+    assert "Possible leak" not in job.stderr

@@ -1,0 +1,198 @@
+"""Diagnosis inside a job: what it counts, what it saves, and what it must leave alone."""
+
+import ctypes.util
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from treering import simulation
+
+JOBS = Path(__file__).resolve().parent / "jobs"
+MIB = 1 << 20
+LOOPS = [
+    "scaled_adam",
+    "too_short",
+    "manual",
+    "optimizer_only",
+    "batch_before_cuda",
+    "no_signals",
+    "peak_is_reset",
+    "stretch",
+    "metrics",
+    "outside_grows",
+    "search_fails",
+    "tick_fails",
+    "handler_raises_in_tick",
+    "forked_workers",
+    "workers_forked_after_cuda",
+    "workers_on_the_host",
+]
+# The exit status, whether the job goes on, and whether the report is written at the signal.
+SIGNALS = {
+    "default": (-signal.SIGTERM, False, True),
+    "handled": (7, False, True),
+    "ignored": (0, True, False),
+    "chained": (0, True, False),
+    "handled_later": (7, False, False),
+    "stuck_in_native_code": (-signal.SIGTERM, False, False),
+    "sigkill": (-signal.SIGKILL, False, False),
+}
+
+
+@pytest.fixture(scope="module")
+def jobs(run_jobs):
+    loops = (f"loops.py:{name}" for name in LOOPS)
+    return run_jobs(*loops, *(f"killed.py:{name}" for name in SIGNALS), "untouched.py")
+
+
+@pytest.fixture(scope="module")
+def watched(run_jobs):
+    return run_jobs("loops.py:peak_is_reset", "loops.py:stretch", allocator="expandable")
+
+
+@pytest.mark.parametrize(
+    ("name", "generations", "ticks", "verdict"),
+    [
+        ("scaled_adam", 30, ["module"], "clean"),
+        ("optimizer_only", 25, ["optimizer"], "clean"),
+        ("batch_before_cuda", 25, ["batch"], "clean"),
+        ("workers_on_the_host", 24, ["batch"], "clean"),
+        ("manual", 30, ["manual"], "leak"),
+        ("too_short", 4, ["module"], "inconclusive"),
+        ("no_signals", 0, [], "inconclusive"),
+    ],
+)
+def test_generations(jobs, name, generations, ticks, verdict):
+    report = jobs[f"loops-{name}"].report
+    assert (report["generations"], report["ticks"], report["verdict"]) == (generations, ticks, verdict)
+    assert ("treering.step()" in report["summary"]) == (verdict == "inconclusive")
+    assert report["warnings"] == report["missing"] == []
+
+
+def test_a_gradient_scaler_lets_adam_step(jobs):
+    assert jobs["loops-scaled_adam"].json == 30
+
+
+def test_the_peak_is_taken_apart(jobs):
+    report = jobs["loops-scaled_adam"].report
+    fit, peak_bytes = report["fit"], report["memory"]["peak_requested_bytes"]
+    parts = [fit[f"{part}_bytes"] for part in ("parameter", "gradient", "optimizer_state", "other")]
+    assert parts == [MIB, MIB, 2 * MIB, peak_bytes - 4 * MIB]
+    assert fit["needed_bytes"] == report["memory"]["peak_reserved_bytes"] + (1 << 30)
+    assert fit["smallest_device_bytes"] == 4 << 30
+
+
+def test_a_steady_loop_stops_calling_the_driver(jobs):
+    assert 1 <= jobs["loops-scaled_adam"].report["driver"]["last_call_generation"] <= 2
+    assert jobs["loops-manual"].report["driver"]["last_call_generation"] >= 25
+
+
+@pytest.mark.parametrize("mode", ["jobs", "watched"])
+def test_peaks_outlast_the_scripts_reset_but_not_a_new_stretch(request, mode):
+    done = request.getfixturevalue(mode)
+    job = done["loops-peak_is_reset"]
+    assert job.report["memory"]["peak_requested_bytes"] == 512 * MIB
+    assert job.report["memory"]["peak_reserved_bytes"] >= 512 * MIB
+    assert job.report["memory"]["reserved_bytes"] == job.json < 512 * MIB
+    stretch = done["loops-stretch"].report
+    assert (stretch["verdict"], stretch["generations"]) == ("clean", 15)
+    assert stretch["memory"]["peak_requested_bytes"] < 256 * MIB
+
+
+def test_metrics_are_flat_and_follow_the_leak(jobs):
+    first, last = jobs["loops-metrics"].json
+    assert first.keys() == last.keys()
+    assert all(type(value) is float for value in last.values())
+    assert (first["treering/leak_bytes_per_generation"], first["treering/steps_left"]) == (0, -1)
+    assert (last["treering/leak_bytes_per_generation"], last["treering/generation"]) == (MIB, 30)
+    assert last["treering/live_bytes"] - first["treering/live_bytes"] == 29 * MIB
+
+
+def test_growth_outside_the_allocator_is_no_leak(jobs):
+    job = jobs["loops-outside_grows"]
+    assert job.report["verdict"] == "clean"
+    assert job.warnings["outside_allocator_growth"]["figures"]["bytes_per_generation"] == 2 * MIB
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("jemalloc"), reason="needs the system's jemalloc")
+def test_growth_of_the_host_heap_is_no_leak(run_jobs):
+    done = run_jobs("loops.py:graph_on_the_host", "loops.py:long", options=["--jemalloc"])
+    assert done["loops-graph_on_the_host"].warnings.keys() == {"host_growth"}
+    assert done["loops-graph_on_the_host"].report["verdict"] == "clean"
+    assert done["loops-long"].warnings == {}
+
+
+def test_a_failed_search_still_leaves_the_line(jobs):
+    job = jobs["loops-search_fails"]
+    assert (job.status, job.report["verdict"]) == (0, "leak")
+    assert job.report["findings"][0]["sites"][0]["source"].startswith("output = model(")
+    assert job.report["missing"][0].startswith("The search for holders failed (ZeroDivisionError")
+
+
+def test_a_run_that_could_not_be_followed_is_not_called_clean(jobs):
+    job = jobs["loops-tick_fails"]
+    assert (job.status, job.report["verdict"]) == (0, "inconclusive")
+    assert job.report["missing"][0].startswith("Counting steps failed")
+
+
+def test_the_jobs_own_exception_passes_through_a_tick(jobs):
+    job = jobs["loops-handler_raises_in_tick"]
+    assert (job.status, job.report["missing"]) == (1, [])
+    assert "ZeroDivisionError: injected" in job.stderr
+
+
+@pytest.mark.parametrize(("name", "status"), [("forked_workers", 0), ("workers_forked_after_cuda", 1)])
+def test_cuda_in_forked_workers(jobs, name, status):
+    job = jobs[f"loops-{name}"]
+    warning = job.warnings["cuda_in_dataloader_worker"]
+    assert (job.status, warning["figures"]) == (status, {"workers": 2})
+    assert warning["sites"][0]["function"] == "__getitem__"
+    assert ("A forked worker cannot use CUDA" in warning["message"]) == (status == 1)
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_a_signal_does_what_it_would_have_and_leaves_a_report(jobs, name):
+    job, (status, goes_on, is_saved) = jobs[f"killed-{name}"], SIGNALS[name]
+    assert (job.status, "went on" in job.stdout) == (status, goes_on)
+    assert job.report["verdict"] == "leak"
+    assert job.report["ended"] == ("exit" if goes_on else "sigterm" if is_saved else "running")
+    assert job.report["generations"] >= (50 if goes_on or is_saved else 32)
+
+
+def test_diagnosis_runs_none_of_the_jobs_code_and_keeps_nothing(jobs):
+    job = jobs["untouched"]
+    assert job.json == {
+        "kept_alive": 0,
+        "same_random_state": True,
+        "calls": [],
+        "warnings": [],
+        "collects": False,
+    }
+    assert job.report["missing"] == []
+    assert "main() local box.kept[*]" in {finding["holder"] for finding in job.report["findings"]}
+
+
+def test_the_compiler_sees_the_same_as_without_treering(run_script, run_command):
+    alone = run_command(sys.executable, JOBS / "compiled.py", env=simulation.environment()).json
+    under = run_script(JOBS / "compiled.py").json
+    assert under["seen"] == alone["seen"]
+    assert len(under["seen"]["graphs"]) >= 4
+    # The first step of a new loop can fall in the last generation of the loop before.
+    assert all(count in (11, 12) for count in under["generations"])
+    assert (alone["ticks"], under["ticks"]) == ([], ["manual"])
+
+
+def test_a_watch_that_saw_nothing_is_not_clean(run_script):
+    run = run_script(
+        """
+        import torch, treering
+        torch.cuda.init()
+        for _ in range(30):
+            treering.step()
+        """,
+        allocator="native",
+    )
+    assert (run.report["verdict"], run.report["generations"]) == ("inconclusive", 30)
+    assert run.report["summary"].startswith("No allocation")
