@@ -82,6 +82,24 @@ def default_environment() -> dict[str, str]:
     } | {"OMP_NUM_THREADS": "1"}
 
 
+@dataclass(frozen=True)
+class Measured:
+    status: int
+    output: str
+    cpu_seconds: float
+    peak_host_bytes: int
+
+
+def measure(command: list[str]) -> Measured:
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=default_environment())
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        log.seek(0)
+        cpu_seconds = usage.ru_utime + usage.ru_stime
+        return Measured(process.returncode, log.read(), cpu_seconds, usage.ru_maxrss << 10)
+
+
 class JobRuns:
     """A run on treering with the default device also leaves its trace, in `scratch`."""
 
@@ -114,27 +132,17 @@ class JobRuns:
 
     def _run(self, job: Job) -> Finished:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:
-            report, trace, log = (Path(name, file) for file in ("report.json", "trace", "log"))
+            report, trace = Path(name, "report.json"), Path(name, "trace")
             records = job == Job(job.name, length=job.length)
             command = [sys.executable, "-m", "treering", "run", f"--simulate={job.capacity_bytes}"]
             command += [f"--allocator={job.allocator}", f"--report={report}"]
             command += [f"--trace={trace}"] * records
             command += [str(job.script), job.name, f"--length={job.length}"]
-            with log.open("wb") as output:
-                process = subprocess.Popen(
-                    command, stdout=output, stderr=output, env=default_environment()
-                )
-                _, status, usage = os.wait4(process.pid, 0)
-                process.returncode = os.waitstatus_to_exitcode(status)
-            text = log.read_text(errors="replace")
+            done = measure(command)
             # The only failure that is a result is running out on a device that was made small.
-            if process.returncode and not (
-                job.capacity_bytes < simulation.DEFAULT_CAPACITY_BYTES
-                and "OutOfMemoryError" in text
-            ):
-                raise RuntimeError(f"{job} failed:\n{text[-4000:]}")
+            is_small = job.capacity_bytes < simulation.DEFAULT_CAPACITY_BYTES
+            if done.status and not (is_small and "OutOfMemoryError" in done.output):
+                raise RuntimeError(f"{job} failed:\n{done.output[-4000:]}")
             if records:
                 trace.replace(self.scratch / job.trace_name)
-            return Finished(
-                bool(process.returncode), usage.ru_maxrss << 10, json.loads(report.read_text())
-            )
+            return Finished(bool(done.status), done.peak_host_bytes, json.loads(report.read_text()))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import memory_rows
+import replay_rows
 import results
 import speed_rows
 from job_runs import JobRuns
@@ -28,8 +29,10 @@ ROWS: dict[str, Callable[[JobRuns], results.Result]] = {
         speed_rows.c_api,
         speed_rows.scaling,
         speed_rows.threads,
+        speed_rows.diagnosis,
         memory_rows.held_out,
         memory_rows.switches,
+        replay_rows.replay,
     )
 }
 

@@ -152,3 +152,24 @@ def threads(runs: JobRuns) -> Result:
         table,
         dict(timings),
     )
+
+
+def diagnosis(runs: JobRuns) -> Result:
+    figures = _json_of(sys.executable, HERE / "diagnosis_overhead.py")
+    tools = ("treering", "watch mode")
+    table = [["GPT-2 step", "No tool, ms", *(f"{tool} (least to most)" for tool in tools)]]
+    for job in ("healthy", "leaking"):
+        ratios = (
+            "{ratio:.3f} ({least:.3f} to {most:.3f})".format(**figures[job][t]) for t in tools
+        )
+        table.append([job, f"{figures[job]['baseline_ms_per_step']:.1f}", *ratios])
+    healthy, leaking = (figures[job]["treering"]["ratio"] for job in ("healthy", "leaking"))
+    search_seconds = figures["holder_search"]["longest_step_seconds"]
+    return Result(
+        "Diagnosis: a healthy step, a leaking run, a search of a million objects",
+        "1.02 times, 1.10 times, 2 s",
+        f"{healthy:.3f} times, {leaking:.3f} times, {search_seconds:.2f} s",
+        healthy <= 1.02 and leaking <= 1.10 and search_seconds < 2,
+        table,
+        figures,
+    )

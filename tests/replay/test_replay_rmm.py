@@ -71,6 +71,8 @@ BAD = {
     "negative": (TEXT.replace(",256,", ",-256,"), "'-256' is not a whole number"),
     "ambiguous": ("Action;Pointer;Size\nallocate;0x1;512.000", "could be 512 or 512000"),
     "rounded pointer": (TEXT.replace("0x7f2a20000000", "1.39818E+14"), "rounded the pointer"),
+    "text for a pointer": (TEXT.replace("(nil)", "none"), "line 6 .* 'none' is not a pointer"),
+    "missing column": (TEXT.replace("Pointer", "Where"), "no Pointer column"),
     "unknown action": (TEXT.replace("free", "\x1b[2J"), r"line 4 .* '\\x1b\[2J' is not one of"),
     "endless line": (TEXT + "x" * 70_000, "limit of 65,536 characters"),
     "another table": ("name,count\nbolt,4\n", "not a treering trace"),

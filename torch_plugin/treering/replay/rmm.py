@@ -25,6 +25,7 @@ MAX_ROWS_WITHOUT_EVENT = 1 << 21
 """Twice a spreadsheet's height, since one may save all its empty rows."""
 
 _COLUMNS = ["thread", "time", "action", "pointer", "size", "stream"]
+_NEEDED_COLUMNS = ("action", "pointer", "size")
 _ACTIONS = {
     "allocate": "allocate",
     "free": "free",
@@ -32,6 +33,7 @@ _ACTIONS = {
     "allocate failure": "allocate failure",
 }
 _NULL = re.compile(r"(0x)?0*|\(nil\)|0[.,]0+")
+_DIGITS = re.compile(r"[0-9a-f.,' ]*")
 _PER_THREAD_STREAM = "2"
 _TO_RECORD = f"use the log as RMM wrote it. To record one, {RECORD_RMM_LOG}"
 
@@ -45,7 +47,8 @@ def _column_name(cell: str) -> str:
 
 
 def _is_header(row: list[str]) -> bool:
-    return {"action", "pointer", "size"}.issubset(map(_column_name, row))
+    names = set(map(_column_name, row))
+    return names.issuperset(_NEEDED_COLUMNS) or len(names.intersection(_COLUMNS)) > 3
 
 
 def _begins_table(row: list[str]) -> bool:
@@ -59,6 +62,15 @@ def _handle(cell: str) -> str:
     return "" if _NULL.fullmatch(word) else word.removeprefix("0x").lstrip("0")
 
 
+def _pointer(cell: str) -> str:
+    handle = _handle(cell)
+    if spreadsheet.SCIENTIFIC.fullmatch(handle):
+        raise ValueError(f"a spreadsheet has rounded the pointer to {cell[:40]!r}")
+    if not _DIGITS.fullmatch(handle):
+        raise ValueError(f"{cell[:40]!r} is not a pointer")
+    return handle
+
+
 class _Log:
     """Converts rows. Raises ValueError for a bad one."""
 
@@ -67,13 +79,13 @@ class _Log:
         self.sizes = spreadsheet.WholeNumbers(delimiter)
         self.event_count = 0
         self._other_row_count = 0
-        self._action, self._pointer, self._size = map(columns.index, ("action", "pointer", "size"))
+        self._action, self._pointer, self._size = map(columns.index, _NEEDED_COLUMNS)
         self._thread, self._stream = (
             columns.index(name) if name in columns else None for name in ("thread", "stream")
         )
         self._width = 1 + max(self._action, self._pointer, self._size, self._stream or 0)
         # Logs repeat themselves, and tidying each cell anew would take most of the time.
-        self._handle = functools.lru_cache(1 << 16)(_handle)
+        self._read_pointer = functools.lru_cache(1 << 16)(_pointer)
         self._find_stream = functools.lru_cache(1 << 16)(self._new_stream)
 
     def _new_stream(self, stream: str, thread: str) -> Stream:
@@ -115,11 +127,9 @@ class _Log:
             "" if self._stream is None else row[self._stream],
             "" if self._thread is None or self._thread >= len(row) else row[self._thread],
         )
-        pointer = self._handle(row[self._pointer])
+        pointer = self._read_pointer(row[self._pointer])
         if action == "allocate failure":
             self.builder.refused(size_bytes, stream)
-        elif "+" in pointer:
-            raise ValueError(f"a spreadsheet has rounded the pointer to {pointer[:40]!r}")
         elif not pointer:
             if size_bytes and action == "allocate":
                 raise ValueError("an allocation has no pointer")
@@ -131,7 +141,11 @@ class _Log:
 
 def _convert(first_line: int, delimiter: str, rows: Iterator[list[str]]) -> History:
     first = next(rows)
-    log = _Log(list(map(_column_name, first)) if _is_header(first) else _COLUMNS, delimiter)
+    columns = list(map(_column_name, first)) if _is_header(first) else _COLUMNS
+    for name in _NEEDED_COLUMNS:
+        if name not in columns:
+            raise Unreadable(f"the RMM log has no {name.title()} column", _TO_RECORD)
+    log = _Log(columns, delimiter)
     line = first_line
     try:
         log.add(first)

@@ -1,0 +1,95 @@
+"""`treering run --trace` on real PyTorch jobs, and whether a replay tells the truth about them."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from treering.replay import engine, readers
+
+MIB = 1 << 20
+WORKLOADS = Path(__file__).resolve().parents[2] / "stress" / "workloads"
+ALLOCATORS = ("treering", "native", "expandable")
+TRACE = ["--trace", "job.trace"]
+
+
+def replayed(run, name="job.trace"):
+    history = readers.read_path(run.directory / name)
+    return history, engine.play(history)
+
+
+@pytest.fixture(scope="module")
+def gpt2(run_script):
+    arguments = (WORKLOADS / "workloads.py", "gpt2_varlen", "--length=0.2")
+    return {each: run_script(*arguments, allocator=each, options=TRACE) for each in ALLOCATORS}
+
+
+def test_the_allocators_agree_on_requests_and_treering_reserves_least(gpt2):
+    assert len({run.json["requested"] for run in gpt2.values()}) == 1
+    reserved = {each: run.json["reserved"] for each, run in gpt2.items()}
+    assert reserved["treering"] < reserved["expandable"] < reserved["native"]
+    assert gpt2["treering"].json["requested"] / reserved["treering"] >= 0.98
+
+
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_a_trace_from_any_allocator_predicts_the_run_on_treering(gpt2, allocator):
+    history, outcome = replayed(gpt2[allocator])
+    real = gpt2["treering"]
+    assert (history.allocator, history.simulated, history.notes) == (allocator, True, [])
+    assert outcome.total("recorded_peak_reserved_bytes") == gpt2[allocator].json["reserved"]
+    assert outcome.total("peak_requested_bytes") == real.json["requested"]
+    assert outcome.total("peak_reserved_bytes") == real.json["reserved"]
+    assert outcome.generations == real.report["generations"] == 12
+    assert outcome.calls["cuMemMap"] == real.report["driver"]["calls"]["cuMemMap"]
+
+
+def test_prefetching_on_a_side_stream_replays_close_to_the_run(run_script):
+    run = run_script(WORKLOADS / "held_out.py", "prefetch", "--length=0.25", options=TRACE)
+    _, outcome = replayed(run)
+    assert outcome.streams == 2
+    assert outcome.total("peak_requested_bytes") == run.report["memory"]["peak_requested_bytes"]
+    assert outcome.total("peak_reserved_bytes") == pytest.approx(run.json["reserved"], rel=0.05)
+
+
+def test_pytorchs_own_snapshot_replays_to_its_own_figures(run_script):
+    script = """
+        import json, torch
+        model = torch.nn.Linear(2048, 2048).cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        for step in range(8):
+            if step == 2:
+                torch.cuda.memory._record_memory_history(max_entries=150, stacks="python")
+            model(torch.empty(1000 * (step + 1), 2048, device="cuda")).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        torch.cuda.empty_cache()
+        torch.cuda.memory._dump_snapshot("snapshot.pickle")
+        print(json.dumps(torch.cuda.memory_stats()))
+    """
+    run = run_script(script, allocator="native")
+    history, outcome = replayed(run, "snapshot.pickle")
+    assert (history.event_count, history.notes) == (150, [])
+    assert outcome.total("peak_requested_bytes") == run.json["requested_bytes.all.peak"]
+    assert outcome.total("recorded_peak_reserved_bytes") == run.json["reserved_bytes.all.peak"]
+
+
+def test_a_killed_job_and_its_child_each_leave_their_own_trace(run_script):
+    script = """
+        import os, signal, subprocess, sys, torch, treering
+        kept = torch.empty(30 << 20, dtype=torch.uint8, device="cuda")
+        if not (child := os.fork()):
+            sys.exit()
+        os.waitpid(child, 0)
+        rank = "import torch; torch.empty(7 << 20, dtype=torch.uint8, device='cuda')"
+        subprocess.run([sys.executable, "-c", rank], env={**os.environ, "RANK": "1"}, check=True)
+        for _ in range(5):
+            treering.step()
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    run = run_script(script, options=TRACE, status=-signal.SIGKILL)
+    assert {path.name for path in run.directory.glob("job*")} == {"job.trace", "job.rank1.trace"}
+    history, outcome = replayed(run)
+    assert "killed" in history.notes[0]
+    assert (outcome.generations, outcome.total("peak_requested_bytes")) == (5, 30 * MIB)
+    history, outcome = replayed(run, "job.rank1.trace")
+    assert (history.notes, outcome.total("peak_requested_bytes")) == ([], 7 * MIB)
