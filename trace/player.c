@@ -239,6 +239,8 @@ static bool play_on_device(trace_player *player, trace_record record) {
     switch (record.operation) {
         case TRACE_IDLE:
             return driver_ok(player, trace_stream_drain(player->stream));
+        case TRACE_SYNC:
+            return driver_ok(player, trace_stream_drain_device(player->stream));
         case TRACE_TRIM:
             return core_ok(player, treering_trim(player->allocator, player->stream->device));
         case TRACE_RESERVED:
@@ -272,6 +274,7 @@ static bool play(trace_player *player, trace_record record) {
             player->facts.generation = treering_tick(player->allocator);
             return true;
         case TRACE_IDLE:
+        case TRACE_SYNC:
         case TRACE_TRIM:
         case TRACE_RESERVED:
         case TRACE_REFUSED:

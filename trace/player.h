@@ -3,7 +3,8 @@
  * What an allocator may reuse depends on how far each stream has got, which a recording shows only
  * in places. So the player queues one operation for each allocation, as a kernel would follow it,
  * and lets the simulator finish them late as it does for a real job. Where the recording does tell,
- * it decides: a stream is held from a TRACE_DEFER until its TRACE_DONE, and drained at TRACE_IDLE.
+ * it decides: a stream is held from a TRACE_DEFER until its TRACE_DONE, and drained at TRACE_IDLE
+ * and TRACE_SYNC.
  *
  * Records come from users' files, so any bytes at all give a result or an error. */
 #ifndef TREERING_TRACE_PLAYER_H

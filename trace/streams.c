@@ -76,6 +76,11 @@ CUresult trace_stream_drain(trace_stream *stream) {
     return cuStreamSynchronize(stream->handle);
 }
 
+CUresult trace_stream_drain_device(trace_stream *stream) {
+    TRY(cuCtxSetCurrent(stream->context));
+    return cuCtxSynchronize();
+}
+
 CUresult trace_stream_hold(trace_stream *stream) {
     TRY(cuCtxSetCurrent(stream->context));
     if (!stream->hold_count++) {

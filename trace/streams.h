@@ -28,6 +28,7 @@ void trace_streams_clear(trace_streams *streams);
 
 CUresult trace_stream_queue_work(trace_stream *stream);
 CUresult trace_stream_drain(trace_stream *stream);
+CUresult trace_stream_drain_device(trace_stream *stream);
 
 /* Stops the stream until the matching release. Holds nest. */
 CUresult trace_stream_hold(trace_stream *stream);

@@ -169,23 +169,47 @@ static void record_on_device(treering_trace *trace, const treering_event *event)
     }
 }
 
+/* Takes the lock, if the trace is still recording. */
+static bool enter(treering_trace *trace) {
+    if (trace->fork_depth != fork_depth) {
+        return false; /* before the lock, which another thread may have held at the fork */
+    }
+    pthread_mutex_lock(&trace->lock);
+    bool recording = !trace->finished && !trace->error && !trace->file.error;
+    if (!recording) {
+        pthread_mutex_unlock(&trace->lock);
+    }
+    return recording;
+}
+
+static bool is_device(int device) {
+    return device >= 0 && device < TREERING_MAX_DEVICES;
+}
+
 void treering_trace_observe(void *context, const treering_event *event) {
     treering_trace *trace = context;
-    if (trace->fork_depth != fork_depth) {
-        return; /* before the lock, which another thread may have held at the fork */
+    if (!enter(trace)) {
+        return;
     }
     int callers_errno = errno;
-    pthread_mutex_lock(&trace->lock);
-    if (!trace->finished && !trace->error && !trace->file.error) {
-        if (event->kind == TREERING_EVENT_TICK) {
-            tick(trace);
-            trace_file_flush(&trace->file);
-        } else if (event->device >= 0 && event->device < TREERING_MAX_DEVICES) {
-            record_on_device(trace, event);
-        }
+    if (event->kind == TREERING_EVENT_TICK) {
+        tick(trace);
+        trace_file_flush(&trace->file);
+    } else if (is_device(event->device)) {
+        record_on_device(trace, event);
     }
-    pthread_mutex_unlock(&trace->lock);
     errno = callers_errno;
+    pthread_mutex_unlock(&trace->lock);
+}
+
+void treering_trace_synchronized(treering_trace *trace, int device) {
+    if (is_device(device) && enter(trace)) {
+        if (trace->reserved_bytes[device]) { /* otherwise a replay has no need of the device */
+            select_device(trace, device);
+            put(trace, TRACE_SYNC, 0, 0);
+        }
+        pthread_mutex_unlock(&trace->lock);
+    }
 }
 
 int treering_trace_open(const char *path, treering_trace_allocator allocator, bool simulated,

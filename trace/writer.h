@@ -29,6 +29,9 @@ TREERING_API int treering_trace_open(const char *path, treering_trace_allocator 
  * `reserved_bytes` is read from every event that has a device. */
 TREERING_API void treering_trace_observe(void *trace, const treering_event *event);
 
+/* Tells that the job has just waited for the whole device, which no allocator sees. */
+TREERING_API void treering_trace_synchronized(treering_trace *trace, int device);
+
 /* Marks the file as complete and closes it. Later events are ignored. Returns 0, or the errno that
  * ended the recording early; the file then holds the events before it. */
 TREERING_API int treering_trace_finish(treering_trace *trace);

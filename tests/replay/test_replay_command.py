@@ -65,6 +65,7 @@ def test_a_stream_takes_anothers_memory_once_that_is_idle():
     elsewhere = [record(STREAM, 2, 0), record(ALLOC, 0, GIB)]
     assert reserved_gib(*freed, *elsewhere) == 2
     assert reserved_gib(*freed, record(IDLE), *elsewhere) == 1
+    assert reserved_gib(*freed, record(format.SYNC), *elsewhere) == 1
 
 
 def test_pools_keep_their_memory_and_a_trim_returns_the_rest():

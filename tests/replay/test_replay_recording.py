@@ -51,6 +51,19 @@ def test_prefetching_on_a_side_stream_replays_close_to_the_run(run_script):
     assert outcome.total("peak_reserved_bytes") == pytest.approx(run.json["reserved"], rel=0.05)
 
 
+def test_streams_that_take_turns_share_memory_in_a_replay(run_script):
+    script = """
+        import torch
+        for synchronize in (torch.cuda.synchronize, torch.accelerator.synchronize) * 2:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                torch.empty(100 << 20, dtype=torch.uint8, device="cuda")
+            synchronize()
+    """
+    _, outcome = replayed(run_script(script, allocator="native", options=TRACE))
+    assert outcome.total("recorded_peak_reserved_bytes") == 400 * MIB
+    assert outcome.total("peak_reserved_bytes") < 110 * MIB
+
+
 def test_pytorchs_own_snapshot_replays_to_its_own_figures(run_script):
     script = """
         import json, torch

@@ -17,6 +17,7 @@ def library() -> ctypes.CDLL:
         "treering_",
         {
             "trace_open": (c_int, c_char_p, c_int, c_bool, POINTER(c_void_p)),
+            "trace_synchronized": (None, c_void_p, c_int),
             "trace_finish": (c_int, c_void_p),
             "pickle_screen_create": (c_void_p, c_uint, c_size_t, c_uint64),
             "pickle_screen_feed": (c_int, c_void_p, c_char_p, c_size_t, POINTER(c_size_t)),

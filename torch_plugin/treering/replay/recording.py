@@ -3,7 +3,9 @@
 import atexit
 import ctypes
 import errno
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -49,6 +51,26 @@ class Recorder:
 _recorder: Recorder | None = None
 
 
+def _record_synchronizations() -> None:
+    """After one, streams can take each other's memory, and a replay has to know when that was."""
+    import torch
+
+    def wrap(synchronize: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(synchronize)
+        def recorded(*device: int) -> None:
+            synchronize(*device)
+            if _recorder is not None:
+                index = device[0] if device and device[0] >= 0 else torch.cuda.current_device()
+                native.library().treering_trace_synchronized(_recorder.context, index)
+
+        return recorded
+
+    # Below torch.cuda.synchronize and torch.accelerator's, which scripts may have imported by now.
+    for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
+        if hasattr(torch._C, name):
+            setattr(torch._C, name, wrap(getattr(torch._C, name)))
+
+
 def start(backend: "Backend") -> None:
     """Records from now until exit. A second call, after a fallback, begins the trace again.
 
@@ -58,7 +80,9 @@ def start(backend: "Backend") -> None:
     path = settings.current().trace
     if path is None:
         return
-    if _recorder is not None:
+    if _recorder is None:
+        _record_synchronizations()
+    else:
         _recorder.finish()
     if not backend.allocator_address and backend.shim is None:
         print_notice(

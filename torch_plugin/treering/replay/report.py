@@ -135,6 +135,7 @@ def build(file: str, history: History, outcome: Outcome, capacity_bytes: int) ->
     return {
         "format": schema.FORMAT,
         "simulated": True,
+        "needed_values": False,
         "allocator": "treering",
         "fallback_reason": "",
         "command": ["treering", "replay", file],
