@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from treering import schema, simulation
@@ -100,22 +100,23 @@ def measure(command: list[str]) -> Measured:
         return Measured(process.returncode, log.read(), cpu_seconds, usage.ru_maxrss << 10)
 
 
+@dataclass
 class JobRuns:
-    """A run on treering with the default device also leaves its trace, in `scratch`."""
+    """Each run on the default device leaves a file in `scratch`: treering's its trace, and a peer's
+    its result. Neither depends on treering's heap, so someone who is tuning that can reuse them."""
 
-    def __init__(self, build: Path, scratch: Path, old_traces: Path | None, parallel: int) -> None:
-        self.build = build
-        self.scratch = scratch
-        scratch.mkdir(parents=True, exist_ok=True)
-        self._old_traces = old_traces
-        self._parallel = parallel
-        self._finished: dict[Job, Finished] = {}
+    build: Path
+    scratch: Path
+    old_traces: Path | None = None
+    reuse_peers: bool = False
+    parallel: int = 1
+    _finished: dict[Job, Finished] = field(default_factory=dict, init=False)
 
     def run(self, jobs: Iterable[Job]) -> dict[Job, Finished]:
         wanted = list(jobs)
         new = [job for job in wanted if job not in self._finished]
-        with ThreadPoolExecutor(self._parallel) as pool:
-            for number, (job, done) in enumerate(zip(new, pool.map(self._run, new), strict=True)):
+        with ThreadPoolExecutor(self.parallel) as pool:
+            for number, (job, done) in enumerate(zip(new, pool.map(self._get, new), strict=True)):
                 print(f"  [{number + 1}/{len(new)}] {job.name} on {job.allocator}", file=sys.stderr)
                 self._finished[job] = done
         return {job: self._finished[job] for job in wanted}
@@ -123,12 +124,20 @@ class JobRuns:
     def traces(self, names: Iterable[str], length: int = 1) -> dict[str, Path]:
         paths, unrecorded = {}, []
         for job in (Job(name, length=length) for name in names):
-            paths[job.name] = (self._old_traces or self.scratch) / job.trace_name
-            if not (self._old_traces and paths[job.name].exists()):
+            paths[job.name] = (self.old_traces or self.scratch) / job.trace_name
+            if not (self.old_traces and paths[job.name].exists()):
                 paths[job.name] = self.scratch / job.trace_name
                 unrecorded.append(job)
         self.run(unrecorded)
         return paths
+
+    def _get(self, job: Job) -> Finished:
+        if job.allocator == "treering":
+            return self._run(job)
+        saved = self.scratch / f"{job.name}.{job.allocator}.json"
+        if not (self.reuse_peers and saved.exists()):
+            saved.write_text(json.dumps(asdict(self._run(job))))
+        return Finished(**json.loads(saved.read_text()))
 
     def _run(self, job: Job) -> Finished:
         with tempfile.TemporaryDirectory(dir=self.scratch) as name:

@@ -57,6 +57,9 @@ def _arguments() -> argparse.Namespace:
         help="rows that are not run keep their results in it",
     )
     parser.add_argument("--traces", type=Path, help="use the jobs' traces here, if they exist")
+    parser.add_argument(
+        "--reuse-peers", action="store_true", help="keep PyTorch's earlier bytes and driver calls"
+    )
     parser.add_argument("--parallel", type=int, default=2, help="untimed jobs to run at once")
     parser.add_argument(
         "--update-docs", action="store_true", help="only copy the saved results into the docs"
@@ -76,7 +79,10 @@ def main() -> None:
         results.update_page(ROOT / "docs/performance.md", saved)
         return
     scratch = arguments.output.with_suffix("")
-    runs = JobRuns(arguments.build, scratch, arguments.traces, arguments.parallel)
+    scratch.mkdir(parents=True, exist_ok=True)
+    runs = JobRuns(
+        arguments.build, scratch, arguments.traces, arguments.reuse_peers, arguments.parallel
+    )
     names = arguments.rows or list(ROWS)
     for number, name in enumerate(names, 1):
         print(f"==> {name} ({number} of {len(names)})", file=sys.stderr)

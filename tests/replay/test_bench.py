@@ -22,7 +22,7 @@ def bench():
 
 def test_the_memory_rows_compare_a_real_job_with_its_peers(bench, monkeypatch, tmp_path):
     monkeypatch.setattr(bench.memory_rows, "NINE", ("graph_network",))
-    runs = bench.job_runs.JobRuns(ROOT / "build" / "cmake", tmp_path, None, 1)
+    runs = bench.job_runs.JobRuns(ROOT / "build" / "cmake", tmp_path)
     figures = bench.memory_rows.utilisation(runs).figures["graph_network"]
     assert len({each["peak_requested_bytes"] for each in figures.values()}) == 1
     assert figures["treering"]["utilisation"] >= 0.98 > figures["native"]["utilisation"]
