@@ -69,7 +69,9 @@ def step_seconds(steps: int, leaks: bool, directory: str) -> dict[str, list[floa
     pipes, children = {}, []
     for name, allocator in TOOLS.items():
         pipes[name], theirs = FORK.Pipe()
-        children.append(FORK.Process(target=serve_steps, args=(theirs, allocator, leaks, directory)))
+        children.append(
+            FORK.Process(target=serve_steps, args=(theirs, allocator, leaks, directory))
+        )
         children[-1].start()
         theirs.close()
     seconds: dict[str, list[float]] = {name: [] for name in TOOLS}

@@ -1,16 +1,22 @@
 /* bench_heap_scaling ALLOCATOR LIVE CHURNED: keeps LIVE blocks among as many holes, and replaces
- * random ones of the first CHURNED. Prints the mean and the 99.9th percentile of one free and
- * allocation, as JSON.
+ * random ones of the first CHURNED. Prints the mean time of one free and allocation, its 99.9th
+ * percentile and its mean number of instructions, as JSON.
  *
- * With CHURNED fixed, the work touches about as much memory whatever LIVE is, so a longer search
- * would show. With CHURNED equal to LIVE, the processor's cache misses show as well. */
+ * A search that grew with the heap would show in the instructions. The times also show the
+ * processor's cache misses, most of all when CHURNED equals LIVE. Virtual machines seldom have
+ * performance counters, so a parent process counts the instructions by single-stepping. */
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "contenders.h"
 #include "request_list.h"
 
-enum { ROUND_PAIRS = 500000, ROUND_COUNT = 5 };
+enum { ROUND_PAIRS = 500000, ROUND_COUNT = 5, STEPPED_PAIRS = 200 };
 
 static uint64_t next_random(void) {
     static uint64_t state = 1;
@@ -67,13 +73,9 @@ static double tail_ns(bench_contender contender, void **blocks, size_t churned_c
     return times_ns[ROUND_PAIRS - ROUND_PAIRS / 1000];
 }
 
-int main(int argument_count, char **arguments) {
-    size_t live_count = argument_count == 4 ? strtoul(arguments[2], NULL, 10) : 0;
-    size_t churned_count = argument_count == 4 ? strtoul(arguments[3], NULL, 10) : 0;
-    if (!churned_count || churned_count > live_count) {
-        bench_fail("usage: bench_heap_scaling ALLOCATOR LIVE CHURNED");
-    }
-    bench_contender contender = bench_contender_named(arguments[1]);
+/* Prints the first fields, and then runs STEPPED_PAIRS between two stops. */
+static void measure(const char *allocator, size_t live_count, size_t churned_count) {
+    bench_contender contender = bench_contender_named(allocator);
     void **blocks = calloc(2 * live_count, sizeof *blocks);
     if (!blocks) {
         bench_fail("the host is out of memory");
@@ -84,8 +86,60 @@ int main(int argument_count, char **arguments) {
         double round_ns = mean_ns(contender, blocks, churned_count);
         best_ns = round_ns < best_ns ? round_ns : best_ns;
     }
-    printf("{\"pair_ns\":%.2f,\"p999_ns\":%.0f}\n", best_ns,
+    printf("{\"pair_ns\":%.2f,\"p999_ns\":%.0f,", best_ns,
            tail_ns(contender, blocks, churned_count));
+    if (fflush(stdout) || ptrace(PTRACE_TRACEME, 0, NULL, NULL) || raise(SIGSTOP)) {
+        bench_fail("counting instructions needs ptrace, which this system refuses");
+    }
+    for (int pair = 0; pair < STEPPED_PAIRS; pair++) {
+        replace_one(contender, blocks, churned_count);
+    }
+    (void)raise(SIGSTOP);
     free(blocks);
+}
+
+static int next_stop(pid_t child) {
+    int status = 0;
+    if (waitpid(child, &status, 0) != child || !WIFSTOPPED(status)) {
+        bench_fail("the measuring process ended early");
+    }
+    return WSTOPSIG(status);
+}
+
+static long count_instructions(pid_t child) {
+    long count = 0;
+    next_stop(child);
+    /* The two take turns, which is much quicker on one core. */
+    cpu_set_t core;
+    CPU_ZERO(&core);
+    CPU_SET(sched_getcpu(), &core);
+    sched_setaffinity(0, sizeof core, &core);
+    sched_setaffinity(child, sizeof core, &core);
+    do {
+        if (ptrace(PTRACE_SINGLESTEP, child, NULL, NULL)) {
+            bench_fail("this system cannot single-step a process");
+        }
+        count++;
+    } while (next_stop(child) == SIGTRAP);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    return count;
+}
+
+int main(int argument_count, char **arguments) {
+    size_t live_count = argument_count == 4 ? strtoul(arguments[2], NULL, 10) : 0;
+    size_t churned_count = argument_count == 4 ? strtoul(arguments[3], NULL, 10) : 0;
+    if (!churned_count || churned_count > live_count) {
+        bench_fail("usage: bench_heap_scaling ALLOCATOR LIVE CHURNED");
+    }
+    pid_t child = fork();
+    if (child < 0) {
+        bench_fail("cannot start a process");
+    }
+    if (child == 0) {
+        measure(arguments[1], live_count, churned_count);
+    } else {
+        printf("\"instructions\":%ld}\n", count_instructions(child) / STEPPED_PAIRS);
+    }
     return EXIT_SUCCESS;
 }

@@ -124,18 +124,20 @@ def scaling(runs: JobRuns) -> Result:
     timings = {
         each: [_json_of(program, each, *case) for case in cases] for each in C_ALLOCATORS[:2]
     }
-    table = [["Live blocks", "Being replaced", "treering, ns", "p99.9", "jemalloc, ns", "p99.9"]]
-    for case, *by_allocator in zip(cases, *timings.values(), strict=True):
-        times = [timing[key] for timing in by_allocator for key in ("pair_ns", "p999_ns")]
-        table.append([f"{number:,.0f}" for number in (*case, *times)])
-    few, many, all_churned = timings["treering"]
-    ratio, churned_ratio = (each["pair_ns"] / few["pair_ns"] for each in (many, all_churned))
+    table = [["Allocator", "Live blocks", "Being replaced", "Instructions", "Mean ns", "p99.9 ns"]]
+    for each, by_case in timings.items():
+        for case, timing in zip(cases, by_case, strict=True):
+            numbers = (*case, timing["instructions"], timing["pair_ns"], timing["p999_ns"])
+            table.append([each, *(f"{number:,.0f}" for number in numbers)])
+    few, *many = timings["treering"]
+    work = max(each["instructions"] for each in many) / few["instructions"]
+    times = " to ".join(f"{each['pair_ns'] / few['pair_ns']:.1f}" for each in many)
     return Result(
         "1,000,000 live blocks against 1,000",
-        "no search that grows (within 1.5 times)",
-        f"{ratio:.2f} times, p99.9 {many['p999_ns']:,} ns; {churned_ratio:.1f} times and "
-        f"{all_churned['p999_ns']:,} ns if all are being replaced",
-        ratio <= 1.5,
+        "no search that grows (instructions within 1.25 times)",
+        f"{work:.2f} times the instructions, {times} times the time, "
+        f"p99.9 {max(each['p999_ns'] for each in many):,} ns",
+        work <= 1.25,
         table,
         {"cases": cases, **timings},
     )
