@@ -15,3 +15,12 @@ foreach(target treering treering_core)
     $<BUILD_INTERFACE:cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
+
+if(TREERING_BUILD_TESTS)
+  foreach(area bad_input free_index inspection ledger pools processes stitching streams)
+    treering_add_test(core_${area}
+      SOURCES ${PROJECT_SOURCE_DIR}/tests/c/core/test_${area}.c
+      LIBRARIES treering_core treering_simulator Threads::Threads)
+  endforeach()
+  target_include_directories(core_free_index PRIVATE .)
+endif()

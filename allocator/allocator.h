@@ -78,6 +78,7 @@ TR_INLINE void *tr_device_book_block(tr_device *device, const treering_request *
                 (treering_block){block->pointer, request->size_bytes, generation, request->site},
                 block);
     if (TR_UNLIKELY(device->allocator->observer_count)) {
+        tr_heap_announce_placement(&device->heap, block);
         tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_ALLOC,
                                                     .address = block->pointer,
                                                     .size_bytes = request->size_bytes,

@@ -98,19 +98,11 @@ static treering_event event_about(const tr_entry *entry, treering_event_kind kin
                             .site = entry->block.site};
 }
 
-TR_INLINE bool free_entry(tr_device *device, tr_entry *entry) {
-    tr_extent *block = entry->attachment;
-    tr_book_remove(device->book, entry);
-    return tr_heap_free(&device->heap, block);
-}
-
-static __attribute__((noinline)) void free_observed(tr_device *device, tr_entry *entry) {
-    treering_event event = event_about(entry, TREERING_EVENT_FREE);
-    bool completed = free_entry(device, entry);
-    tr_announce(&device->heap, event);
-    if (completed) {
-        event.kind = TREERING_EVENT_FREE_COMPLETED;
-        tr_announce(&device->heap, event);
+static TR_RARE void announce_free(tr_device *device, const tr_entry *entry) {
+    const tr_extent *block = entry->attachment;
+    tr_announce(&device->heap, event_about(entry, TREERING_EVENT_FREE));
+    if (!block->uses) {
+        tr_heap_announce_completion(&device->heap, block);
     }
 }
 
@@ -130,11 +122,13 @@ treering_status treering_free(treering_allocator *allocator, void *pointer) {
         /* A forked child drops the blocks that it inherited; they are its parent's to free. */
         return status == TREERING_FORKED ? TREERING_OK : status;
     }
+    tr_extent *block = entry->attachment;
+    tr_heap_count_free(&device->heap, block);
     if (TR_UNLIKELY(allocator->observer_count)) {
-        free_observed(device, entry);
-    } else {
-        free_entry(device, entry);
+        announce_free(device, entry);
     }
+    tr_book_remove(device->book, entry);
+    tr_heap_free(&device->heap, block);
     tr_device_leave(device);
     return TREERING_OK;
 }

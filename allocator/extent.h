@@ -43,6 +43,15 @@ static inline uint64_t tr_extent_end(const tr_extent *extent) {
     return extent->address + extent->size_bytes;
 }
 
+/* May be more than the block was given: all of its last page, or all of its segment. */
+static inline uint64_t tr_occupied_bytes(const tr_extent *block) {
+    uint64_t size_bytes = 0;
+    for (const tr_extent *part = block; part; part = part->next) {
+        size_bytes += part->size_bytes;
+    }
+    return size_bytes;
+}
+
 /* The extent of the same region that contains the address, found by walking from this one. */
 static inline tr_extent *tr_extent_seek(tr_extent *extent, uint64_t address) {
     while (address < extent->address) {

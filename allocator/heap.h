@@ -84,8 +84,12 @@ void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane);
 /* The slow path of an allocation, in refill.c. Sets the block's lane, view and pointer. */
 treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
                                tr_extent **block);
-/* The slow path of a free, in pending.c. False when the block must wait for recorded streams. */
-bool tr_heap_retire(tr_heap *heap, tr_extent *block);
+/* The slow path of a free, in pending.c. A block with recorded streams is left pending. */
+void tr_heap_retire(tr_heap *heap, tr_extent *block);
+
+/* These tell the listener. The first is for a block that has just been made, stitched or not. */
+void tr_heap_announce_placement(tr_heap *heap, const tr_extent *block);
+void tr_heap_announce_completion(tr_heap *heap, const tr_extent *block);
 
 /* As statistics and pools have it. The heap itself goes by `small_limit_bytes`. */
 TR_INLINE bool tr_is_small(uint64_t size_bytes) {
@@ -154,20 +158,23 @@ TR_INLINE tr_extent *tr_heap_list_free(tr_heap *heap, tr_lane *lane, bool small,
     return tr_extent_list(&heap->records, &lane->free[small], extent);
 }
 
-/* Never fails, since it needs no memory. False when the block is left pending. */
-TR_INLINE bool tr_heap_free(tr_heap *heap, tr_extent *block) {
+/* A free comes in two steps, so that it can be announced in between. Neither needs memory. */
+TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
     bool small = tr_is_small(block->requested_bytes);
     tr_usage_remove(&heap->usage, TR_BLOCKS, small, 1);
     tr_usage_remove(&heap->usage, TR_REQUESTED_BYTES, small, block->requested_bytes);
     tr_usage_remove(&heap->usage, TR_ALLOCATED_BYTES, small,
                     tr_block_bytes(block->requested_bytes));
+}
+
+TR_INLINE void tr_heap_free(tr_heap *heap, tr_extent *block) {
     block->epoch = heap->streams.epoch;
     if (TR_UNLIKELY(block->uses || block->view)) {
-        return tr_heap_retire(heap, block);
+        tr_heap_retire(heap, block);
+        return;
     }
     block->lane->stream->reference_count--;
     tr_heap_list_free(heap, block->lane, block->small, block);
-    return true;
 }
 
 #endif

@@ -47,11 +47,7 @@ static void complete(tr_heap *heap, tr_extent *block) {
     bool small = tr_is_small(block->requested_bytes);
     tr_usage_remove(&heap->usage, TR_PENDING_BLOCKS, small, 1);
     tr_usage_remove(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));
-    heap->listen(heap, (treering_event){.kind = TREERING_EVENT_FREE_COMPLETED,
-                                        .address = block->pointer,
-                                        .size_bytes = block->requested_bytes,
-                                        .stream = block->lane->stream->handle,
-                                        .pool = block->lane->pool});
+    tr_heap_announce_completion(heap, block);
     return_to_lane(heap, block);
 }
 
@@ -82,10 +78,10 @@ static void queue_use(tr_heap *heap, tr_use *use) {
     tr_stream_fence(&heap->streams, stream);
 }
 
-bool tr_heap_retire(tr_heap *heap, tr_extent *block) {
+void tr_heap_retire(tr_heap *heap, tr_extent *block) {
     if (!block->uses) {
         return_to_lane(heap, block);
-        return true;
+        return;
     }
     bool small = tr_is_small(block->requested_bytes);
     tr_usage_add(&heap->usage, TR_PENDING_BLOCKS, small, 1);
@@ -97,7 +93,6 @@ bool tr_heap_retire(tr_heap *heap, tr_extent *block) {
         block->uses = use->next;
         queue_use(heap, use);
     }
-    return false;
 }
 
 void tr_finish_pending(tr_heap *heap, bool wait) {

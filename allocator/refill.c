@@ -94,9 +94,9 @@ static treering_status stitch_or_grow(request *want) {
         tr_stitch_plan plan = tr_plan_stitch(heap, want->lane, want->size_bytes, want->tight);
         uint64_t missing_bytes = want->size_bytes - tr_min(want->size_bytes, plan.size_bytes);
         uint64_t shortfall_bytes = tr_pages_shortfall(heap, want->lane, want->size_bytes);
-        if (tr_round_up(shortfall_bytes, granule_bytes) <=
-                tr_round_up(missing_bytes, granule_bytes) ||
-            (!want->tight && tr_policy_prefers_growth(heap, want->size_bytes, shortfall_bytes))) {
+        if ((!want->tight && tr_policy_prefers_growth(heap, want->size_bytes, shortfall_bytes)) ||
+            tr_round_up(shortfall_bytes, granule_bytes) <=
+                tr_round_up(missing_bytes, granule_bytes)) {
             return grow(want);
         }
         if (missing_bytes + spare_bytes == 0) {

@@ -45,13 +45,9 @@ static void emit(walker *walk, treering_span span) {
     walk->visit(walk->context, &span);
 }
 
-/* A block may occupy more than it was given: all of its last page, or all of its segment. */
 static void emit_block(walker *walk, const tr_extent *block) {
     treering_span span = describe_block(walk->device, block);
-    uint64_t occupied_bytes = 0;
-    for (const tr_extent *part = block; part; part = part->next) {
-        occupied_bytes += part->size_bytes;
-    }
+    uint64_t occupied_bytes = tr_occupied_bytes(block);
     if (span.stitched) {
         walk->previous.size_bytes = 0;
     }

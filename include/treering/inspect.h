@@ -110,7 +110,11 @@ typedef enum treering_event_kind {
     TREERING_EVENT_UNMAP,
     TREERING_EVENT_OUT_OF_MEMORY,
     TREERING_EVENT_TRIM,
-    TREERING_EVENT_TICK /* device is -1 */
+    TREERING_EVENT_TICK, /* device is -1 */
+    /* treering_walk stops, or starts, showing bytes at this address. They come just before a
+     * stitched block's ALLOC, and just after its FREE_COMPLETED. Reserved bytes do not change. */
+    TREERING_EVENT_MOVE_OUT,
+    TREERING_EVENT_MOVE_IN
 } treering_event_kind;
 
 typedef struct treering_event {

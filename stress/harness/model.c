@@ -199,6 +199,9 @@ void model_observe(void *context, const treering_event *event) {
         case TREERING_EVENT_FREE_COMPLETED:
             on_free_completed(device, event);
             return; /* It may come in the middle of another block's free. */
+        case TREERING_EVENT_MOVE_OUT:
+        case TREERING_EVENT_MOVE_IN:
+            return; /* These come in the middle of a block's allocation. */
         case TREERING_EVENT_MAP:
             on_map(device, event);
             break;

@@ -1,0 +1,32 @@
+/* The events in a block's life that take knowledge of its extents. */
+#include "heap.h"
+
+static void announce(tr_heap *heap, const tr_extent *block, treering_event_kind kind,
+                     uint64_t address, uint64_t size_bytes) {
+    heap->listen(heap, (treering_event){.kind = kind,
+                                        .address = address,
+                                        .size_bytes = size_bytes,
+                                        .stream = block->lane->stream->handle,
+                                        .pool = block->lane->pool});
+}
+
+static void announce_parts(tr_heap *heap, const tr_extent *block, treering_event_kind kind) {
+    for (const tr_extent *part = block; part; part = part->next) {
+        announce(heap, block, kind, part->address, part->size_bytes);
+    }
+}
+
+void tr_heap_announce_placement(tr_heap *heap, const tr_extent *block) {
+    if (block->view) {
+        announce_parts(heap, block, TREERING_EVENT_MOVE_OUT);
+        announce(heap, block, TREERING_EVENT_MOVE_IN, block->pointer, tr_occupied_bytes(block));
+    }
+}
+
+void tr_heap_announce_completion(tr_heap *heap, const tr_extent *block) {
+    announce(heap, block, TREERING_EVENT_FREE_COMPLETED, block->pointer, block->requested_bytes);
+    if (block->view) {
+        announce(heap, block, TREERING_EVENT_MOVE_OUT, block->pointer, tr_occupied_bytes(block));
+        announce_parts(heap, block, TREERING_EVENT_MOVE_IN);
+    }
+}
