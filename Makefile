@@ -37,7 +37,8 @@ test-newest: build ## run the compatibility tests on the newest PyTorch
 	$(call install,$(NEWEST),--group newest --upgrade-package torch --editable .)
 	$(NEWEST)/bin/python -m treering build
 	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS) \
-	  tests/plugin/test_same_as_native.py tests/plugin/test_fallbacks.py
+	  tests/plugin/test_same_as_native.py tests/plugin/test_fallbacks.py \
+	  tests/simulator/test_pytorch_on_simulator.py
 
 TESTS ?= ON
 build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## build the C parts

@@ -111,3 +111,12 @@ def test_a_misspelt_argument_suggests_the_nearest(run_command, tmp_path):
     (tmp_path / "test_typo.py").write_text(source)
     run = run_command(sys.executable, *PYTEST, directory=tmp_path, status=4)
     assert "did you mean limit?" in run.stderr
+
+
+def test_a_check_that_cannot_run_fails_alone(run_command, tmp_path):
+    source = "import pytest\n@pytest.mark.treering\ndef test_a(): pass\ndef test_b(): pass"
+    (tmp_path / "test_two.py").write_text(source)
+    unloaded = {"TREERING_SIMULATE": "8GiB"}
+    run = run_command(sys.executable, *PYTEST, directory=tmp_path, env=unloaded, status=1)
+    assert "1 failed, 1 passed" in run.stdout
+    assert "treering run [--simulate] -m pytest" in run.stdout

@@ -3,9 +3,10 @@
 import ctypes
 import importlib.util
 import os
-import runpy
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from treering.errors import TreeringError
 
@@ -21,22 +22,33 @@ class PyTorch:
     cuda_version: str
 
 
-def require_cuda_pytorch() -> PyTorch:
-    """The PyTorch that a script would import. Raises unless it is a CUDA build."""
+def _pytorch_build() -> dict[str, Any]:
+    """The names in torch.version, read from its file where importing torch would take seconds."""
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         raise TreeringError(
-            "PyTorch is not installed in this environment, and treering never installs it for "
+            f"PyTorch is not installed for {sys.executable}, and treering never installs it for "
             f"you. {_GET_PYTORCH}"
         )
-    build = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    file = Path(spec.origin).with_name("version.py")
+    if "torch" in sys.modules or not file.is_file():
+        return vars(importlib.import_module("torch").version)
+    names: dict[str, Any] = {}
+    exec(file.read_bytes(), names)
+    return names
+
+
+def require_cuda_pytorch() -> PyTorch:
+    """The PyTorch that a script would import. Raises unless it is a CUDA build."""
+    build = _pytorch_build()
+    version = build.get("__version__", "here")
     if not build.get("cuda"):
         kind = "a ROCm build" if build.get("hip") else "a CPU-only build"
         raise TreeringError(
-            f"PyTorch {build['__version__']} is {kind}. treering needs one with CUDA, even for "
-            f"--simulate. {_GET_PYTORCH}"
+            f"PyTorch {version} is {kind}. treering needs one with CUDA, even for --simulate. "
+            + _GET_PYTORCH
         )
-    return PyTorch(build["__version__"], build["cuda"])
+    return PyTorch(version, build["cuda"])
 
 
 def load_driver() -> ctypes.CDLL:

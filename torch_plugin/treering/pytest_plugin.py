@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import treering
 from treering import settings
 
 _MARKER_ARGUMENTS = ("limit", "leaks")
+_LAUNCHER = "`treering run [--simulate] -m pytest` sets treering up before any test is imported."
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -27,17 +29,10 @@ def pytest_configure(config: pytest.Config) -> None:
         "memory passes a limit such as '2GiB'",
     )
     if config.getoption("treering"):
-        _install()
-
-
-def _install() -> None:
-    try:
-        treering.install()
-    except treering.TreeringError as error:
-        raise pytest.UsageError(
-            f"treering: {error}\n`treering run [--simulate] -m pytest` sets it up before any test "
-            "is imported."
-        ) from None
+        try:
+            treering.install()
+        except treering.TreeringError as error:
+            raise pytest.UsageError(f"treering: {error}\n{_LAUNCHER}") from None
 
 
 def _marker_arguments(item: pytest.Item, marker: pytest.Mark) -> dict[str, Any]:
@@ -55,6 +50,10 @@ def _run_checked(run: Callable[[], None], arguments: dict[str, Any] | None) -> N
     """Runs a test. One without a marker need have no loop, so only a leak fails it."""
     from treering.testing import MemoryCheckError, check_memory
 
+    try:
+        treering.install()
+    except treering.TreeringError as error:
+        raise pytest.fail.Exception(f"treering: {error}\n{_LAUNCHER}", pytrace=False) from None
     returned = False
     try:
         with check_memory(**arguments or {}):
@@ -77,4 +76,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
             item.runtest = checked  # type: ignore[method-assign]
             checking = True
     if checking and not session.config.getoption("collectonly"):
-        _install()  # now, because an earlier test or a fixture may start CUDA
+        # Now, because an earlier test or a fixture may start CUDA. If it cannot be done, the
+        # checked tests fail and the others still run.
+        with contextlib.suppress(treering.TreeringError):
+            treering.install()

@@ -2,6 +2,8 @@
 only when chosen, so that those that need no PyTorch work without it."""
 
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -60,4 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"treering: {printable(str(error), multiline=True)}", file=sys.stderr)
         return USAGE_STATUS
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
