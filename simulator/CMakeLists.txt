@@ -10,6 +10,7 @@ add_library(treering_simulator SHARED
   device/pool.c
   device/queue.c
   device/ranges.c
+  device/shared_memory.c
   device/state.c
   device/work.c
   driver/context.c

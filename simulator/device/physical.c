@@ -1,14 +1,8 @@
 #include "device/physical.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "device/capacity.h"
-
-#define SHARED_NAME "treering-simulated-device-"
 
 typedef struct sim_discard {
     struct sim_discard *next;
@@ -31,6 +25,7 @@ static sim_physical *describe(int device, uint64_t size_bytes) {
 }
 
 sim_physical *sim_physical_create(int device, uint64_t size_bytes) {
+    sim_shared_reclaim();
     if (!sim_capacity_take(device, size_bytes)) {
         return NULL;
     }
@@ -45,7 +40,6 @@ static void drop_bytes(sim_physical *physical) {
     sim_contents_free(&physical->contents);
     if (physical->shared_bytes) {
         munmap(physical->shared_bytes, physical->size_bytes);
-        close(physical->shared_file);
     }
 }
 
@@ -54,8 +48,10 @@ void sim_physical_collect(sim_physical *physical) {
         return;
     }
     drop_bytes(physical);
-    if (!physical->imported) {
+    if (!physical->shared_bytes) {
         sim_capacity_give(physical->device, physical->size_bytes);
+    } else if (!physical->imported) {
+        sim_shared_release(&physical->region);
     }
     sim_pool_give(&physicals, physical);
 }
@@ -70,84 +66,50 @@ void sim_physical_reset(void) {
         drop_bytes(item);
     }
     sim_pool_reset(&physicals);
+    sim_shared_reset();
     identities_used = 0;
 }
 
 /* ---- Sharing between processes ---- */
 
-/* Takes over `file`, and closes it on failure. */
-static bool attach(sim_physical *physical, int file) {
-    struct stat status;
-    char *bytes = MAP_FAILED;
-    if (file >= 0 && ftruncate(file, (off_t)physical->size_bytes) == 0 &&
-        fstat(file, &status) == 0) {
-        bytes = mmap(NULL, physical->size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+bool sim_physical_share(sim_physical *physical) {
+    if (physical->shared_bytes) {
+        return true;
     }
-    if (bytes == MAP_FAILED) {
-        if (file >= 0) {
-            close(file);
-        }
+    char *bytes = sim_shared_create(physical->device, physical->size_bytes, &physical->region);
+    if (!bytes) {
         return false;
     }
     sim_contents_read(&physical->contents, 0, bytes, physical->size_bytes, true);
     sim_contents_free(&physical->contents);
     physical->shared_bytes = bytes;
-    physical->shared_file = file;
-    physical->shared_inode = status.st_ino;
     physical->last_shared_write = sim.sequence;
     return true;
 }
 
-int sim_physical_share(sim_physical *physical) {
-    char name[64];
-    snprintf(name, sizeof name, SHARED_NAME "%d", physical->device);
-    bool shared = physical->shared_bytes || attach(physical, memfd_create(name, MFD_CLOEXEC));
-    return shared ? physical->shared_file : -1;
-}
-
-/* The device that the memfd's name gives, or -1 for any other file. */
-static int device_of_link(const char *link) {
-    static const char prefix[] = "/memfd:" SHARED_NAME;
-    char target[96] = {0};
-    bool ours = readlink(link, target, sizeof target - 1) > 0 &&
-                strncmp(target, prefix, sizeof prefix - 1) == 0;
-    return ours ? target[sizeof prefix - 1] - '0' : -1;
-}
-
-bool sim_physical_is_shared_file(const char *link) {
-    return device_of_link(link) >= 0;
-}
-
 sim_physical *sim_physical_import(int file) {
-    char link[32];
-    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    int device = device_of_link(link);
-    struct stat status;
-    if (!sim_is_device(device) || fstat(file, &status) != 0) {
+    sim_region region;
+    if (!sim_shared_identify(file, &region)) {
         return NULL;
     }
     for (sim_physical *known = NULL; (known = sim_pool_next(&physicals, known));) {
-        if (known->shared_bytes && known->shared_inode == status.st_ino) {
+        if (known->shared_bytes && known->region.inode == region.inode &&
+            known->region.offset == region.offset) {
             return known;
         }
     }
-    sim_physical *physical = describe(device, (uint64_t)status.st_size);
+    sim_physical *physical = describe(region.device, region.size_bytes);
     if (!physical) {
         return NULL;
     }
     physical->imported = true;
-    if (!attach(physical, fcntl(file, F_DUPFD_CLOEXEC, 0))) {
-        sim_physical_collect(physical);
+    physical->region = region;
+    physical->shared_bytes = sim_shared_map(file, &region);
+    if (!physical->shared_bytes) {
+        sim_pool_give(&physicals, physical);
         return NULL;
     }
     return physical;
-}
-
-static void zero_shared(const sim_physical *physical, uint64_t start, uint64_t end) {
-    if (fallocate(physical->shared_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
-                  (off_t)(end - start)) != 0) {
-        memset(physical->shared_bytes + start, 0, end - start);
-    }
 }
 
 /* ---- Discarding ---- */
@@ -161,7 +123,7 @@ static void apply(sim_physical *physical, const sim_discard *discard) {
     if (!physical->shared_bytes) {
         sim_contents_clear(&physical->contents, discard->start, discard->end, discard->sequence);
     } else if (physical->last_shared_write < discard->sequence) {
-        zero_shared(physical, discard->start, discard->end);
+        sim_shared_zero(physical->shared_bytes + discard->start, discard->end - discard->start);
     }
 }
 
@@ -221,7 +183,7 @@ void sim_access_write(const sim_access *access, const sim_contents *staged, uint
     sim_physical *physical = access->physical;
     uint64_t size_bytes = access->end - access->start;
     if (physical->shared_bytes) {
-        zero_shared(physical, access->start, access->end);
+        sim_shared_zero(physical->shared_bytes + access->start, size_bytes);
         sim_contents_read(staged, offset, physical->shared_bytes + access->start, size_bytes, true);
         physical->last_shared_write = sim_max(physical->last_shared_write, access->sequence);
     } else {

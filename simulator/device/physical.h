@@ -1,12 +1,11 @@
 /* One allocation of physical device memory: its bytes, and the queued work that will touch them.
- * Once exported, its bytes move to a memfd that every importing process maps. */
+ * Once exported, its bytes move to shared memory that every importing process maps. */
 #ifndef SIM_PHYSICAL_H
 #define SIM_PHYSICAL_H
 
-#include <sys/types.h>
-
 #include "device/contents.h"
 #include "device/pool.h"
+#include "device/shared_memory.h"
 
 /* The part of one queued operation that falls in one mapping. */
 typedef struct sim_access {
@@ -33,8 +32,7 @@ typedef struct sim_physical {
     struct sim_discard *discards; /* Waiting for earlier pending accesses. */
 
     char *shared_bytes; /* Replaces `contents` when set. */
-    int shared_file;
-    ino_t shared_inode;
+    sim_region region;
     uint64_t last_shared_write;
 } sim_physical;
 
@@ -45,12 +43,10 @@ void sim_physical_collect(sim_physical *physical);
 /* NULL unless `handle` is one that has not been released. */
 sim_physical *sim_physical_of_handle(CUmemGenericAllocationHandle handle);
 
-/* Returns a descriptor that `physical` keeps, or -1 when the host has none left. */
-int sim_physical_share(sim_physical *physical);
+/* Gives it a region, unless the host has no room or descriptor for one. */
+bool sim_physical_share(sim_physical *physical);
 /* NULL when the descriptor is not exported memory. The caller keeps the descriptor. */
 sim_physical *sim_physical_import(int file);
-/* Whether a link under /proc leads to exported memory, found without opening it. */
-bool sim_physical_is_shared_file(const char *link);
 
 void sim_access_begin(sim_access *access);
 void sim_access_end(sim_access *access);

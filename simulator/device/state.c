@@ -87,6 +87,7 @@ void treering_sim_reset(const treering_sim_config *config) {
 
 treering_sim_counts treering_sim_get_counts(void) {
     SIM_LOCKED();
+    sim_shared_reclaim();
     return sim.counts;
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "device/capacity.h"
-#include "device/state.h"
+#include "device/shared_memory.h"
 
 #define ATTRIBUTE(name) [CU_DEVICE_ATTRIBUTE_##name]
 
@@ -123,6 +123,7 @@ CUresult cuDeviceTotalMem(size_t *total_bytes, CUdevice device) {
 
 CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     SIM_ENTER(SIM_NEEDS_CONTEXT);
+    sim_shared_reclaim();
     if (free_bytes) {
         *free_bytes = sim_capacity_free_bytes(sim_current_device());
     }

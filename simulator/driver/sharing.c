@@ -1,23 +1,14 @@
 /* Memory shared between processes: exported VMM handles, and legacy IPC for cuMemAlloc memory. */
-#include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "device/address_space.h"
 #include "driver/handles.h"
 
-/* What a CUipcMemHandle holds. The receiver reopens the descriptor through /proc, so the handle
- * dies with the allocation or its process, as a real one does. */
-typedef struct {
-    pid_t process;
-    int file;
-    ino_t inode;
-} ipc_handle;
+_Static_assert(sizeof(sim_region) <= sizeof(CUipcMemHandle), "a legacy handle is a region");
 
-static CUresult share(sim_physical *physical, int *file) {
-    *file = sim_physical_share(physical);
+static CUresult share(sim_physical *physical) {
     sim_watch(physical);
-    return *file < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+    return sim_physical_share(physical) ? CUDA_SUCCESS : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHandle handle,
@@ -29,9 +20,8 @@ CUresult cuMemExportToShareableHandle(void *shareable, CUmemGenericAllocationHan
     SIM_REQUIRE(physical, CUDA_ERROR_INVALID_VALUE, "the handle is unknown, or was released");
     SIM_REQUIRE(physical->exportable && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                 CUDA_ERROR_INVALID_VALUE, "the handle was not created for this kind of export");
-    int file = -1;
-    SIM_TRY(share(physical, &file));
-    file = fcntl(file, F_DUPFD_CLOEXEC, 0);
+    SIM_TRY(share(physical));
+    int file = sim_shared_open(&physical->region);
     if (file < 0) {
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
@@ -60,27 +50,19 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
     const sim_mapping *mapping = sim_mapping_at(address);
     SIM_REQUIRE(mapping && mapping->reservation->origin == SIM_ALLOCATED, CUDA_ERROR_INVALID_VALUE,
                 "legacy IPC covers only memory from cuMemAlloc or cudaMalloc");
-    ipc_handle described = {.process = getpid()};
-    SIM_TRY(share(mapping->physical, &described.file));
-    described.inode = mapping->physical->shared_inode;
+    SIM_TRY(share(mapping->physical));
     memset(handle, 0, sizeof *handle);
-    memcpy(handle, &described, sizeof described);
+    memcpy(handle, &mapping->physical->region, sizeof(sim_region));
     return CUDA_SUCCESS;
 }
 
-static sim_physical *import(const ipc_handle *described) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)described->process, described->file);
-    int file = sim_physical_is_shared_file(path) ? open(path, O_RDWR | O_CLOEXEC) : -1;
+static sim_physical *import(const sim_region *region) {
+    int file = sim_shared_open(region);
     if (file < 0) {
         return NULL;
     }
     sim_physical *physical = sim_physical_import(file);
     close(file);
-    if (physical && physical->shared_inode != described->inode) {
-        sim_physical_collect(physical);
-        return NULL;
-    }
     return physical;
 }
 
@@ -88,7 +70,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     SIM_ENTER(SIM_NEEDS_CONTEXT);
     (void)flags;
     SIM_REQUIRE_POINTER(address);
-    ipc_handle described;
+    sim_region described;
     memcpy(&described, &handle, sizeof described);
     SIM_REQUIRE(described.process != getpid(), CUDA_ERROR_INVALID_CONTEXT,
                 "a process cannot open its own handle");

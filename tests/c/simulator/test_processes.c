@@ -90,6 +90,49 @@ TEST(an_exported_handle_shares_its_bytes) {
                 INVALID);
 }
 
+static int exported(CUmemGenericAllocationHandle *handle) {
+    CUmemAllocationProp properties = on_device(0);
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    int file = -1;
+    OK(cuMemCreate(handle, PAGE, &properties, 0));
+    OK(cuMemExportToShareableHandle(&file, *handle, properties.requestedHandleTypes, 0));
+    return file;
+}
+
+TEST(a_descriptor_or_an_import_keeps_released_memory) {
+    CUmemGenericAllocationHandle handle = 0;
+    int file = exported(&handle);
+    CUdeviceptr address = map(handle, PAGE);
+    OK(cuMemsetD32(address, 5, PAGE / 4));
+    OK(cuMemsetD8(address + 100, 0, 20000));
+    OK(cuCtxSynchronize());
+    OK(cuMemUnmap(address, PAGE));
+    OK(cuMemRelease(handle));
+    assert_int_equal(free_bytes(), 80 * GIB - PAGE);
+
+    OK(cuMemImportFromShareableHandle(&handle, (void *)(intptr_t)file,
+                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    close(file);
+    assert_int_equal(free_bytes(), 80 * GIB - PAGE);
+    address = map(handle, PAGE);
+    for (size_t offset = 0; offset < 24000; offset += 4) {
+        assert_int_equal(word_at(address + offset, NULL), offset >= 100 && offset < 20100 ? 0 : 5);
+    }
+    OK(cuMemUnmap(address, PAGE));
+    OK(cuMemRelease(handle));
+    assert_int_equal(free_bytes(), 80 * GIB);
+}
+
+TEST(an_exported_handle_holds_no_descriptor_of_its_own) {
+    CUmemGenericAllocationHandle handle = 0;
+    int first = exported(&handle);
+    close(first);
+    for (int round = 0; round < 50; round++) {
+        assert_int_equal(exported(&handle), first);
+        close(first);
+    }
+}
+
 TEST(legacy_ipc_shares_an_allocation_while_it_lives) {
     CUdeviceptr address = 0;
     CUdeviceptr opened = 0;
@@ -172,6 +215,8 @@ int main(void) {
         CASE(a_child_forked_after_initialisation_can_make_no_call),
         CASE(a_child_forked_before_initialisation_can_start),
         CASE(an_exported_handle_shares_its_bytes),
+        CASE(a_descriptor_or_an_import_keeps_released_memory),
+        CASE(an_exported_handle_holds_no_descriptor_of_its_own),
         CASE(legacy_ipc_shares_an_allocation_while_it_lives),
         CASE(a_job_shares_capacity_and_gets_it_back_from_a_killed_process),
         CASE(a_context_that_does_not_fit_fails_unless_it_is_another_jobs),
