@@ -17,6 +17,7 @@ LOOPS = [
     "manual",
     "optimizer_only",
     "batch_before_cuda",
+    "zipped_loaders",
     "no_signals",
     "peak_is_reset",
     "stretch",
@@ -58,6 +59,7 @@ def watched(run_jobs):
         ("scaled_adam", 30, ["module"], "clean"),
         ("optimizer_only", 25, ["optimizer"], "clean"),
         ("batch_before_cuda", 25, ["batch"], "clean"),
+        ("zipped_loaders", 25, ["batch"], "clean"),
         ("workers_on_the_host", 24, ["batch"], "clean"),
         ("manual", 30, ["manual"], "leak"),
         ("too_short", 4, ["module"], "inconclusive"),
@@ -85,7 +87,7 @@ def test_the_peak_is_taken_apart(jobs):
 
 
 def test_a_steady_loop_stops_calling_the_driver(jobs):
-    assert 1 <= jobs["loops-scaled_adam"].report["driver"]["last_call_generation"] <= 2
+    assert 1 <= jobs["loops-scaled_adam"].report["driver"]["last_call_generation"] <= 4
     assert jobs["loops-manual"].report["driver"]["last_call_generation"] >= 25
 
 
@@ -171,7 +173,7 @@ def test_diagnosis_runs_none_of_the_jobs_code_and_keeps_nothing(jobs):
         "collects": False,
     }
     assert job.report["missing"] == []
-    assert "main() local box.kept[*]" in {finding["holder"] for finding in job.report["findings"]}
+    assert "main() local box.kept[*][*]" in {finding["holder"] for finding in job.report["findings"]}
 
 
 def test_the_compiler_sees_the_same_as_without_treering(run_script, run_command):

@@ -59,6 +59,12 @@ def batch_before_cuda():
         x.to("cuda")
 
 
+def zipped_loaders():
+    first, second = (DataLoader(TensorDataset(torch.zeros(25, 4))) for _ in range(2))
+    for (x,), (y,) in zip(first, second, strict=True):
+        (x + y).to("cuda")
+
+
 def no_signals():
     kept.extend(torch.empty(MIB, device="cuda") for _ in range(30))
 

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from treering.diagnosis import loops
+from treering.diagnosis import loops, objects
 from treering.diagnosis.turns import Place, Signal, Turns
 
 _MOST_PLACES = 4096
@@ -42,7 +42,7 @@ class Clock:
         if position not in self._places:
             if len(self._places) >= _MOST_PLACES:
                 self._places.clear()
-            self._places[position] = loops.place_of(sys._getframe(), position)
+            self._places[position] = loops.place_of(sys._getframe())
         place, turns = self._places[position], self._turns
         if place is None:
             return False
@@ -56,8 +56,9 @@ class Clock:
         return True
 
     def _advance(self, turns: Turns, signal: Signal, place: Place, subject: object) -> None:
-        # A loader has a new iterator for every epoch, so only its place identifies it.
-        decision = turns.observe(signal, place, 0 if signal is Signal.BATCH else id(subject))
+        if signal is Signal.BATCH:  # A loader has a new iterator in each epoch, but one sampler.
+            subject = objects.instance_dict(subject).get("_index_sampler")
+        decision = turns.observe(signal, place, id(subject))
         if decision.restart:
             self._restart()
         # Until CUDA starts there is nothing to count, however many turns a loop makes.

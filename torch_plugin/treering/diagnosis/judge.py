@@ -24,6 +24,8 @@ SUSTAINED_RISES = 12
 _BUILDUP_RISES = 26
 RISES_AT_OUT_OF_MEMORY = 3
 _EVEN = 0.75
+_VERY_EVEN = 0.9
+_GAIN_OVER_FALL = 6
 _ALIGNMENT_BYTES = 512
 
 UNKNOWN_HOLDER = Holder("", "not found", "unknown")
@@ -98,8 +100,18 @@ def _is_sustained(ramp: Ramp, now: Moment) -> bool:
     # A few rises are a leak only if they are regular and span the run, like one in each epoch.
     if ramp.rises < SUSPECT_RISES or ramp.duration < max(run / 2, ENOUGH_GENERATIONS):
         return False
-    is_regular = ramp.evenness >= 0.9 or ramp.rises > SUSPECT_RISES + 1
+    is_regular = ramp.evenness >= _VERY_EVEN or ramp.rises > SUSPECT_RISES + 1
     return is_regular and 0.5 <= ramp.late_to_early <= 3
+
+
+def _exceeds_noise(ramp: Ramp, staircase: Staircase) -> bool:
+    """A series that wanders can end high by chance, but hardly in a straight line."""
+    if ramp.gain > _GAIN_OVER_FALL * staircase.largest_fall:
+        return True
+    if ramp.rises >= _BUILDUP_RISES:
+        return ramp.evenness >= _EVEN
+    # As when a list is cleared in every epoch, and something from each stays.
+    return ramp.evenness >= _VERY_EVEN and staircase.release_count >= ramp.rises - 1
 
 
 def sustained_growth(staircase: Staircase, now: Moment) -> Ramp | None:
@@ -116,8 +128,8 @@ def sustained_growth(staircase: Staircase, now: Moment) -> Ramp | None:
     ramp = measure(rises, now)
     if ramp is None or ramp.bytes_per_generation <= 0:
         return None
-    exceeds_noise = ramp.gain > 2 * staircase.largest_fall or ramp.evenness >= _EVEN
-    return ramp if exceeds_noise and _is_going_on(ramp) and _is_sustained(ramp, now) else None
+    is_real = _exceeds_noise(ramp, staircase) and _is_going_on(ramp) and _is_sustained(ramp, now)
+    return ramp if is_real else None
 
 
 def _recent_growth(staircase: Staircase, now: Moment, least_rises: int) -> Ramp | None:

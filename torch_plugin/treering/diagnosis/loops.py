@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import itertools
 import sys
 from types import CodeType, FrameType
 
@@ -46,7 +47,16 @@ def loop_ranges(code: CodeType) -> tuple[range, ...]:
     return tuple(loops)
 
 
-def place_of(frame: FrameType, position: int) -> Place | None:
+def _call_in_source(frame: FrameType) -> tuple[object, ...]:
+    """Unlike the frame's offset, this stays the same when the interpreter specialises the call."""
+    code = frame.f_code
+    if sys.version_info >= (3, 11):
+        spans = itertools.islice(code.co_positions(), frame.f_lasti // 2, None)
+        return code.co_filename, next(spans, None)
+    return code.co_filename, frame.f_lineno, frame.f_lasti
+
+
+def place_of(frame: FrameType) -> Place | None:
     """Where the frame stands among the job's loops, or None if it is being traced."""
     frames = stack(frame)
     files = [each.f_code.co_filename for each in frames]
@@ -63,7 +73,7 @@ def place_of(frame: FrameType, position: int) -> Place | None:
         if each.f_lasti in loop
     ]
     return Place(
-        position,
+        hash(tuple(map(_call_in_source, frames))),
         tuple(hash((code.co_filename, code.co_firstlineno, start)) for code, start in loops),
         in_library=bool(loops) and author_of(loops[-1][0].co_filename) is not Author.USER,
     )

@@ -98,7 +98,7 @@ class Turns:
             self._turn, self._ended_loop = None, place.loops
 
     def observe(self, signal: Signal, place: Place, subject: int) -> Decision:
-        """`subject` identifies the module or optimizer."""
+        """`subject` identifies the module, optimizer or loader."""
         self._sequence += 1
         key = (signal, place.position if place.loops else 0, subject)
         if self._learn(signal, place):
