@@ -65,7 +65,10 @@ def check_summary():
 def check_empty_cache_and_mem_get_info():
     kept = mark(block(3 * MIB), 1)
     block(256 * MIB)
-    reserved_bytes, (free_bytes, total_bytes) = torch.cuda.memory_reserved(), torch.cuda.mem_get_info()
+    reserved_bytes, (free_bytes, total_bytes) = (
+        torch.cuda.memory_reserved(),
+        torch.cuda.mem_get_info(),
+    )
     torch.cuda.empty_cache()
     returned_bytes = reserved_bytes - torch.cuda.memory_reserved()
     assert returned_bytes >= 240 * MIB
@@ -119,7 +122,9 @@ def check_raw_allocations():
     allocated_bytes = torch.cuda.memory_allocated()
     for pointer in [*pointers, torch.cuda.caching_allocator_alloc(0)]:
         torch.cuda.caching_allocator_delete(pointer)
-    assert "invalid device pointer" in str(error_of(torch.cuda.caching_allocator_delete, pointer + 8))
+    assert "invalid device pointer" in str(
+        error_of(torch.cuda.caching_allocator_delete, pointer + 8)
+    )
     assert "invalid device pointer" in str(
         error_of(torch.cuda.caching_allocator_delete, pointers[0])
     )

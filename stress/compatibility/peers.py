@@ -17,14 +17,12 @@ def copies_both_ways(tensor, seed):
 
 def check_pages_and_views_from_before_and_after_peer_access():
     require_two_devices()
-    earlier = [stitched_block("cuda:0"), stitched_block("cuda:1")]
-    for seed in range(2):
-        for stitched, kept in earlier:
+    for seed in range(2):  # the first copy enables it
+        for stitched, kept in [stitched_block("cuda:0"), stitched_block("cuda:1")]:
             copies_both_ways(stitched, seed)
             copies_both_ways(kept[0], seed)
-        del earlier, stitched, kept
+        del stitched, kept
         torch.cuda.empty_cache()
-        earlier = [stitched_block("cuda:0"), stitched_block("cuda:1")]
 
 
 def check_kernels_reach_the_other_device():

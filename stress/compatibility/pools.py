@@ -69,7 +69,10 @@ def check_a_pool_keeps_its_memory_until_deleted():
         assert block(24 * MIB).data_ptr() == address
     reserved_bytes = torch.cuda.memory_reserved()
     del pool
-    return reserved_bytes - torch.cuda.memory_reserved() >= 24 * MIB, torch.cuda.memory_reserved() > 0
+    return (
+        reserved_bytes - torch.cuda.memory_reserved() >= 24 * MIB,
+        torch.cuda.memory_reserved() > 0,
+    )
 
 
 def check_own_allocator():

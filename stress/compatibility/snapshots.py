@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import random
 import tempfile
 
 import torch
@@ -122,6 +123,41 @@ def check_history_follows_reserved_memory():
         total_bytes = sum(signs[event["action"]] * event["size"] for event in events(signs))
         assert total_bytes == torch.cuda.memory_reserved()
         return [(event["size"], innermost(event)) for event in events(("oom",))]
+
+
+def undo(event, ranges):
+    """One step of the viewer's state history, which fails where these assertions do."""
+    start, end = event["addr"], event["addr"] + event["size"]
+    around = [(low, high) for low, high in ranges if low < end and start < high]
+    if event["action"] in ("segment_free", "segment_unmap"):
+        assert not around
+        ranges.add((start, end))
+    elif event["action"] in ("segment_alloc", "segment_map"):
+        ((low, high),) = around
+        assert low <= start and end <= high
+        ranges.remove((low, high))
+        ranges.update(rest for rest in ((low, start), (end, high)) if rest[0] < rest[1])
+    else:
+        assert any(low <= start < high for low, high in around)
+
+
+def check_history_can_be_undone_from_the_end():
+    choices, streams = random.Random(2), [torch.cuda.Stream(), torch.cuda.current_stream()]
+    with history(context=None):
+        live = [stitched_block()]
+        for step in range(300):
+            with torch.cuda.stream(choices.choice(streams)):
+                live.append(block(int(2 ** choices.uniform(10, 27))))
+            live[-1].record_stream(choices.choice(streams))
+            if len(live) > 20:
+                live.pop(choices.randrange(len(live)))
+            if step % 100 == 50:
+                torch.cuda.empty_cache()
+        snapshot = torch.cuda.memory._snapshot()
+    ranges = {(s["address"], s["address"] + s["total_size"]) for s in snapshot["segments"]}
+    for event in reversed(snapshot["device_traces"][0]):
+        undo(event, ranges)
+    assert not ranges
 
 
 def check_viewer_reads_a_dump():

@@ -3,8 +3,10 @@
 import subprocess
 from pathlib import Path
 
+from treering import core
 from treering.plugin import build, toolchain
 
+HERE = Path(__file__).resolve().parent
 SCRIPT = """
     import ctypes, json, sys, torch
     from ctypes import c_size_t, c_void_p
@@ -34,10 +36,33 @@ SCRIPT = """
 """
 
 
-def test_cpp_callers_get_what_pytorchs_allocator_gives(run_script, tmp_path):
-    source, library = Path(__file__).with_name("interface_probe.cpp"), tmp_path / "probe.so"
-    flags = [*build.compile_flags(), "-O0", *build.link_flags()]
+def compile_library(source, library, *more_flags):
+    flags = [*build.compile_flags(), "-O0", *build.link_flags(), *more_flags]
     subprocess.run([*toolchain.compiler(), source, *flags, "-o", library], check=True)
+    return library
+
+
+def test_cpp_callers_get_what_pytorchs_allocator_gives(run_script, tmp_path):
+    library = compile_library(HERE / "interface_probe.cpp", tmp_path / "probe.so")
     expected = {"base": True, "allocated": 2048, "tracked": [2, 1, 1], "workspace_mib": [1024, 768]}
     for allocator in ("native", "treering"):
         assert run_script(SCRIPT, library, allocator=allocator, size="1GiB").json == expected
+
+
+def test_the_manuals_stock_example_works(run_python, tmp_path):
+    manual = (HERE.parents[1] / "docs" / "compatibility.md").read_text()
+    example = manual.partition("```cpp\n")[2].partition("```")[0]
+    source = tmp_path / "example.cpp"
+    source.write_text(example + "static const int at_load = (use_treering(), 0);\n")
+    flags = "-ltreering_stock", f"-Wl,-rpath,{core.LIBRARY_DIRECTORY}"
+    script = """
+        import ctypes, sys, torch
+        ctypes.CDLL(sys.argv[1])
+        print(torch.cuda.get_allocator_backend(), torch.arange(3).cuda().cpu().tolist())
+        try:
+            torch.empty(1 << 40, device="cuda")
+        except torch.OutOfMemoryError:
+            print("too large")
+    """
+    run = run_python(script, compile_library(source, tmp_path / "example.so", *flags))
+    assert run.stdout == "pluggable [0, 1, 2]\ntoo large\n"

@@ -112,7 +112,8 @@ def test_installing_too_late_says_so_and_changes_nothing(run_python):
                 way_in()
             except treering.TreeringError as error:
                 errors.append(str(error))
-        print(json.dumps([errors, torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated()]))
+        state = torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated()
+        print(json.dumps([errors, *state]))
     """)
     errors, *state = run.json
     assert len(errors) == 2

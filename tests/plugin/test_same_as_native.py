@@ -7,7 +7,16 @@ from pathlib import Path
 import pytest
 
 CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
-ONE_PROCESS = ("counters", "snapshots", "streams", "graphs", "pools", "compiled", "sharing", "peers")
+ONE_PROCESS = (
+    "counters",
+    "snapshots",
+    "streams",
+    "graphs",
+    "pools",
+    "compiled",
+    "sharing",
+    "peers",
+)
 # Everything else must run on the simulator, given a recent enough PyTorch.
 GPU_ONLY = {"compiled.reduce_overhead", "ranks.nccl_in_a_graph", "ranks.nccl_registers_a_pool"}
 

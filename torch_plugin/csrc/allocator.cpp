@@ -230,6 +230,7 @@ class Allocator final : public VersionedAllocator {
             }
             history::record(TraceEntry::SNAPSHOT, device, 0, active_bytes, nullptr, pool);
         }
+        layout::fit_traces_to_segments(snapshot);
         return snapshot;
     }
     void configure_history(const HistorySettings &settings) override {

@@ -83,6 +83,11 @@ std::optional<TraceEntry::Action> action_of(const treering_event &event) {
             return whole ? TraceEntry::SEGMENT_ALLOC : TraceEntry::SEGMENT_MAP;
         case TREERING_EVENT_UNMAP:
             return whole ? TraceEntry::SEGMENT_FREE : TraceEntry::SEGMENT_UNMAP;
+        // Snapshots show a stitched block as a segment, and leave its bytes out elsewhere.
+        case TREERING_EVENT_MOVE_IN:
+            return TraceEntry::SEGMENT_MAP;
+        case TREERING_EVENT_MOVE_OUT:
+            return TraceEntry::SEGMENT_UNMAP;
         default:
             return std::nullopt;
     }

@@ -1,6 +1,7 @@
 #include "layout.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core.h"
 #include "foreign_memory.h"
@@ -138,6 +139,32 @@ std::vector<caching::SegmentInfo> segments(DeviceIndex device, MempoolId_t pool)
     return result;
 }
 
+void fit_traces_to_segments(caching::SnapshotInfo &snapshot) {
+    std::set<size_t> edges;  // all devices share one address space
+    for (const caching::SegmentInfo &segment : snapshot.segments) {
+        edges.insert({segment.address, segment.address + segment.total_size});
+    }
+    for (std::vector<TraceEntry> &trace : snapshot.device_traces) {
+        std::vector<TraceEntry> backwards;
+        for (auto entry = trace.rbegin(); entry != trace.rend(); ++entry) {
+            const size_t end = entry->addr_ + entry->size_;
+            if (entry->action_ == TraceEntry::SEGMENT_UNMAP) {
+                edges.insert({entry->addr_, end});
+            } else if (entry->action_ == TraceEntry::SEGMENT_MAP) {
+                for (auto edge = edges.upper_bound(entry->addr_);
+                     edge != edges.end() && *edge < end; edge = edges.erase(edge)) {
+                    backwards.emplace_back(*entry).size_ = *edge - entry->addr_;
+                    entry->addr_ = *edge;
+                    entry->size_ = end - *edge;
+                }
+            }
+            backwards.push_back(std::move(*entry));
+        }
+        trace.assign(std::make_move_iterator(backwards.rbegin()),
+                     std::make_move_iterator(backwards.rend()));
+    }
+}
+
 DeviceStats statistics(DeviceIndex device) {
     const treering_stats from = read_stats(device);
     DeviceStats stats;
@@ -152,7 +179,8 @@ DeviceStats statistics(DeviceIndex device) {
     stats.requested_bytes = convert(from.requested_bytes);
     stats.num_alloc_retries = static_cast<int64_t>(from.retries);
     stats.num_ooms = out_of_memory::count(device);
-    stats.num_sync_all_streams = static_cast<int64_t>(from.device_synchronizations - synchronizations_at_reset[device]);
+    stats.num_sync_all_streams =
+        static_cast<int64_t>(from.device_synchronizations - synchronizations_at_reset[device]);
     stats.num_device_alloc = static_cast<int64_t>(from.pages[TREERING_ALL].added);
     stats.num_device_free = static_cast<int64_t>(from.pages[TREERING_ALL].removed);
     stats.max_split_size = -1;  // PyTorch's value for no limit

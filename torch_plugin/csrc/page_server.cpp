@@ -201,12 +201,13 @@ Ticket start_server() {
     const Ticket blank = {random_token(), random_token(), 0, 0};
     const sockaddr_un address = address_of(blank.server);
     const Socket listener(open_socket(), 0);
-    TORCH_CHECK(
-        bind(listener.get(), reinterpret_cast<const sockaddr *>(&address), sizeof address) == 0 &&
-            listen(listener.get(), SOMAXCONN) == 0 &&
-            (listening_socket = fcntl(listener.get(), F_DUPFD_CLOEXEC, 0)) >= 0,
-        "treering cannot listen on a Unix socket to share a CUDA tensor (", system_error_text(),
-        "). Allocate the tensor in treering.legacy_ipc_pool().");
+    if (bind(listener.get(), reinterpret_cast<const sockaddr *>(&address), sizeof address) == 0 &&
+        listen(listener.get(), SOMAXCONN) == 0) {
+        listening_socket = fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);
+    }
+    TORCH_CHECK(listening_socket >= 0,
+                "treering cannot listen on a Unix socket to share a CUDA tensor (",
+                system_error_text(), "). Allocate the tensor in treering.legacy_ipc_pool().");
     std::thread(serve, listening_socket, blank.secret).detach();
     return blank;
 }

@@ -1,11 +1,11 @@
-/* The functions for PyTorch's stock CUDAPluggableAllocator, which is the way in where the shim
- * cannot be compiled. They have the signatures that its constructor and its setters expect. */
+/* The way into PyTorch where the shim cannot be compiled. */
 #include <cuda.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <treering/inspect.h>
+#include <treering/stock.h>
 
 #include "pytorch.h"
 
@@ -16,13 +16,11 @@ static char reason[512] = "this is PyTorch's stock pluggable allocator";
 static atomic_uint_fast64_t used_devices;
 static pthread_mutex_t peer_lock = PTHREAD_MUTEX_INITIALIZER; /* guards additions to the above */
 
-/* Call it after PyTorch has been loaded, and before anything below. */
-TREERING_API bool treering_stock_bind_pytorch(void) {
+bool treering_stock_bind_pytorch(void) {
     return pytorch_bind();
 }
 
-/* Call it once, before the first allocation. `why` may be NULL; it explains what is unavailable. */
-TREERING_API treering_allocator *treering_stock_start(unsigned flags, const char *why) {
+treering_allocator *treering_stock_start(unsigned flags, const char *why) {
     if (why != NULL) {
         snprintf(reason, sizeof reason, "%s", why);
     }
@@ -59,7 +57,7 @@ static void note_device(int device) {
     pthread_mutex_unlock(&peer_lock);
 }
 
-TREERING_API void *treering_stock_alloc(size_t size_bytes, int device, treering_stream stream) {
+void *treering_stock_alloc(size_t size_bytes, int device, treering_stream stream) {
     void *pointer = NULL;
     const treering_status status = treering_alloc(core, device, size_bytes, stream, &pointer);
     if (status == TREERING_OUT_OF_MEMORY || size_bytes > SIZE_MAX / 16) {
@@ -74,8 +72,7 @@ TREERING_API void *treering_stock_alloc(size_t size_bytes, int device, treering_
     return pointer;
 }
 
-TREERING_API void treering_stock_free(void *pointer, size_t size_bytes, int device,
-                                      treering_stream stream) {
+void treering_stock_free(void *pointer, size_t size_bytes, int device, treering_stream stream) {
     (void)size_bytes, (void)device, (void)stream;
     (void)treering_free(core, pointer);
 }
@@ -96,7 +93,7 @@ static int device_of_stream(CUstream stream) {
     return device;
 }
 
-TREERING_API void treering_stock_record_stream(void *pointer, treering_stream stream) {
+void treering_stock_record_stream(void *pointer, treering_stream stream) {
     int device = 0;
     treering_span block;
     if (treering_find(core, pointer, &device, &block) != TREERING_OK) {
@@ -116,7 +113,7 @@ TREERING_API void treering_stock_record_stream(void *pointer, treering_stream st
     }
 }
 
-TREERING_API void treering_stock_empty_cache(void) {
+void treering_stock_empty_cache(void) {
     for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
         if (is_used(device)) {
             check(treering_trim(core, device));
@@ -124,7 +121,7 @@ TREERING_API void treering_stock_empty_cache(void) {
     }
 }
 
-TREERING_API void treering_stock_set_memory_fraction(double fraction, int device) {
+void treering_stock_set_memory_fraction(double fraction, int device) {
     check(treering_probe(core, device));
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     __typeof__(cuDeviceTotalMem) *get_total = dlsym(driver, "cuDeviceTotalMem_v2");
@@ -137,7 +134,7 @@ TREERING_API void treering_stock_set_memory_fraction(double fraction, int device
     check(treering_set_limit(core, device, (size_t)(fraction * (double)total_bytes)));
 }
 
-TREERING_API void *treering_stock_base_allocation(void *pointer, size_t *size_bytes) {
+void *treering_stock_base_allocation(void *pointer, size_t *size_bytes) {
     int device = 0;
     treering_span block;
     check(treering_find(core, pointer, &device, &block));
@@ -147,24 +144,20 @@ TREERING_API void *treering_stock_base_allocation(void *pointer, size_t *size_by
     return (void *)block.address;
 }
 
-/* Takes no notice of its arguments. Left unset, a graph's memory would be given to others. */
-TREERING_API void treering_stock_begin_pool(void) {
+void treering_stock_refuse_pool(void) {
     pytorch_throw(PYTORCH_RUNTIME_ERROR,
                   "CUDA graphs and memory pools need treering's compiled shim, but %s", reason);
 }
 
-/* These two back treering.legacy_ipc_pool(), under any allocator. */
-
-TREERING_API void *treering_stock_cuda_malloc(size_t size_bytes, int device,
-                                              treering_stream stream) {
+void *treering_stock_cuda_malloc(size_t size_bytes, int device, treering_stream stream) {
     (void)device, (void)stream;
     int (*cuda_malloc)(void **, size_t) = pytorch_symbol("cudaMalloc");
     void *pointer = NULL;
     return cuda_malloc(&pointer, size_bytes) == 0 ? pointer : NULL;
 }
 
-TREERING_API void treering_stock_cuda_free(void *pointer, size_t size_bytes, int device,
-                                           treering_stream stream) {
+void treering_stock_cuda_free(void *pointer, size_t size_bytes, int device,
+                              treering_stream stream) {
     (void)size_bytes, (void)device, (void)stream;
     int (*cuda_free)(void *) = pytorch_symbol("cudaFree");
     cuda_free(pointer);

@@ -17,7 +17,7 @@ _CALLBACKS = {
     "set_reset_fn": "empty_cache",
     "set_memory_fraction_fn": "set_memory_fraction",
     "set_base_alloc_fn": "base_allocation",
-    "set_begin_allocate_to_pool": "begin_pool",
+    "set_begin_allocate_to_pool": "refuse_pool",
 }
 MISSING = (
     "CUDA graphs, MemPool, cudnn.benchmark, snapshots, the profiler's memory events, sharing "
