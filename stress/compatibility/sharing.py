@@ -60,6 +60,7 @@ def check_stitched_tensors():
 
 
 def check_more_pages_than_open_files():
+    ask(None)
     pages = [block(2 * MIB) for _ in range(300)]
     del pages
     tensor, limits = block(600 * MIB), resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -131,7 +131,7 @@ Token random_token() {
 void make_room_for(size_t descriptor_count) {
     rlimit limit = {};
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && descriptor_count > limit.rlim_cur / 4) {
-        limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur + descriptor_count, limit.rlim_max);
+        limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
 }
