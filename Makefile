@@ -10,6 +10,8 @@ UV := $(VENV)/bin/uv
 # What every build tree is configured with, so that each finds the same headers and libraries.
 CMAKE_OPTIONS := -DPython3_EXECUTABLE=$(PYTHON) -DCMAKE_PREFIX_PATH="$(abspath $(VENV))/usr"
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+# uv installs no bytecode, so with this set each process would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 
 .DEFAULT_GOAL := help

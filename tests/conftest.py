@@ -47,6 +47,7 @@ def clean_environment(extra=None):
         for name, value in os.environ.items()
         if name == "TREERING_CACHE_DIR" or not name.startswith(dropped)
     }
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile PyTorch again
     kept["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), kept["PATH"]])
     # The tests already run side by side, and idle OpenMP threads spin.
     return {**kept, "OMP_NUM_THREADS": "1", **(extra or {})}
