@@ -223,7 +223,7 @@ void record_on_another_lane(struct worker *worker) {
     struct lane *lane =
         choose_lane(worker, one_in(worker->choices, 4) ? choose_device(worker) : block->device);
     size_t slot = 0;
-    while (slot < block->lane_count &&
+    while (slot < MAX_BLOCK_LANES && slot < block->lane_count &&
            (block->lanes[slot].lane != lane || block->lanes[slot].opening != lane->opening)) {
         slot++;
     }
@@ -233,10 +233,11 @@ void record_on_another_lane(struct worker *worker) {
     MUST(treering_record_stream(world->allocator, (void *)block->pattern.address, lane->device,
                                 lane->stream, lane->permanent));
     if (slot == block->lane_count) {
+        block->lane_count++;
         bool reads = lane->device == block->device ||
                      (world->model.devices[block->device].accessible_devices >> lane->device & 1 &&
                       !world->plan.backed_pools);
-        block->lanes[block->lane_count++] = (struct block_lane){lane, lane->opening, reads};
+        block->lanes[slot] = (struct block_lane){lane, lane->opening, reads};
         lane_follow(lane, block->lanes[0].lane);
         lane_check(lane, lane->opening, reads ? &block->pattern : NULL);
     }

@@ -21,8 +21,12 @@ void __real_tr_host_free(void *pointer, size_t size_bytes);
 void __wrap_tr_host_free(void *pointer, size_t size_bytes);
 
 void *__wrap_tr_host_alloc(size_t size_bytes) {
-    if (host_countdown != 0 && --host_countdown == 0) {
+    if (host_countdown == 1) {
+        host_countdown = 0;
         return NULL;
+    }
+    if (host_countdown > 1) {
+        host_countdown--;
     }
     void *pointer = __real_tr_host_alloc(size_bytes);
     /* Relaxed, so as to order no threads that the allocator has left unordered. */

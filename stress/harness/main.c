@@ -98,7 +98,8 @@ int main(int count, char **arguments) {
              options.as_gpu ? " --as-gpu" : "", threading_options[run.threading]);
 
     const char *problem = gpu_load(options.simulator, !options.as_gpu);
-    if (problem || (problem = gpu_start())) {
+    problem = problem ? problem : gpu_start();
+    if (problem) {
         fprintf(stderr, "Cannot start: %s.\nWithout a GPU, `make stress` runs on the simulator.\n",
                 problem);
         return EXIT_CANNOT_RUN;
