@@ -64,15 +64,15 @@ BUGS = (
     Bug(
         "coalesce across streams",
         "carve.h",
-        "extent->after && extent->after->index == index",
-        "extent->after && (extent->after->index == index || (extent->after->index &&"
-        " extent->after->state == TR_EXTENT_FREE && extent->state == TR_EXTENT_FREE))",
+        "joined && joined->index == index",
+        "joined && (joined->index == index || (joined->index && joined->state == TR_EXTENT_FREE"
+        " && extent->state == TR_EXTENT_FREE))",
     ),
     Bug(
         "keep the older free's age when coalescing",
         "carve.h",
-        "tr_max(extent->epoch, next->epoch)",
-        "tr_min(extent->epoch, next->epoch)",
+        "tr_max(heir->epoch, extent->epoch)",
+        "tr_min(heir->epoch, extent->epoch)",
     ),
     Bug(
         "take a view's later pages for free",
@@ -151,9 +151,8 @@ BUGS = (
     Bug(
         "unlock the device before a free is finished",
         "blocks.c",
-        "free_entry(device, entry); } tr_device_leave(device);",
-        "tr_device_leave(device); free_entry(device, entry); return TREERING_OK; }"
-        " tr_device_leave(device);",
+        "tr_heap_free(&device->heap, block); tr_device_leave(device);",
+        "tr_device_leave(device); tr_heap_free(&device->heap, block);",
         "threads",
     ),
 )
