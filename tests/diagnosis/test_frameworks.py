@@ -44,5 +44,5 @@ def test_a_decoding_cache_is_not_a_leak(jobs):
     job = jobs["hugging_face_decoding"]
     (finding,) = job.report["findings"]
     assert finding["kind"] == job.report["verdict"] == "buildup"
-    assert "past_key_values" in finding["holder"]
+    assert finding["bytes_per_generation"] == 2 * 2 * 32 * 4
     assert "Possible leak" not in job.stderr

@@ -133,6 +133,13 @@ def test_evaluation_neither_ends_a_training_leak_nor_dilutes_it():
     assert (verdict, growth.bytes_per_generation) == ("leak", BLOCK)
 
 
+@pytest.mark.parametrize(("size_bytes", "verdict"), [(256, "clean"), (1 << 20, "leak")])
+def test_a_final_evaluation_may_keep_small_results(size_bytes, verdict):
+    counts = [max(0, n - 100) for n in range(1, 121)]
+    sizes = [count * size_bytes for count in counts]
+    assert verdict_of(counts, sizes=sizes, trains=lambda n: n <= 100) == verdict
+
+
 def test_loading_data_before_training_is_clean():
     assert verdict_of([min(n, 80) for n in range(1, 201)], trains=lambda n: n > 80) == "clean"
 

@@ -37,8 +37,12 @@ std::vector<PyObject *> borrow_all(const py::list &objects) {
 }
 
 // Returns the objects and their parents, as two lists.
+//
+// Another thread may be building a tuple, which fails if anything else refers to it. So the list of
+// all objects lives only while this call holds the GIL, and such a tuple is never returned.
 py::tuple reach_from(const std::vector<py::list> &tiers, const py::list &barriers,
-                     const std::vector<py::type> &wanted, const py::list &everything) {
+                     const std::vector<py::type> &wanted, const py::object &get_objects) {
+    py::list everything = get_objects.is_none() ? py::list() : py::list(get_objects());
     ReachQuery query{{}, borrow_all(barriers), {}, borrow_all(everything)};
     for (const py::list &tier : tiers) {
         query.tiers.push_back(borrow_all(tier));
@@ -50,7 +54,10 @@ py::tuple reach_from(const std::vector<py::list> &tiers, const py::list &barrier
     std::vector<py::object> objects;
     std::vector<std::ptrdiff_t> parents;
     for (const Reached &entry : reach(query)) {
-        objects.push_back(py::reinterpret_borrow<py::object>(entry.object));
+        bool is_unnamed = entry.parent < -static_cast<std::ptrdiff_t>(tiers.size());
+        objects.push_back(is_unnamed && PyTuple_CheckExact(entry.object)
+                              ? py::tuple()
+                              : py::reinterpret_borrow<py::object>(entry.object));
         parents.push_back(entry.parent);
     }
     return py::make_tuple(objects, parents);

@@ -71,16 +71,20 @@ void for_each_referent(PyObject *object, Visitor visit) {
     traverse(object, forward, &visit);
 }
 
+bool is_one_of(PyObject *object, const std::vector<PyTypeObject *> &types) {
+    return std::any_of(types.begin(), types.end(),
+                       [&](PyTypeObject *type) { return PyObject_TypeCheck(object, type); });
+}
+
 class BreadthFirstSearch {
   public:
-    explicit BreadthFirstSearch(const ReachQuery &query)
-        : enters_classes_(!query.everything.empty()) {
-        for (PyObject *barrier : query.barriers) {
+    explicit BreadthFirstSearch(const std::vector<PyObject *> &barriers) {
+        for (PyObject *barrier : barriers) {
             barriers_.insert(barrier);
         }
     }
 
-    void spread_from(const std::vector<PyObject *> &roots, std::ptrdiff_t tier) {
+    void spread_from(const std::vector<PyObject *> &roots, std::ptrdiff_t tier, bool enters_classes) {
         size_t next = reached_.size();
         for (PyObject *root : roots) {
             if (seen_.insert(root)) {
@@ -89,7 +93,7 @@ class BreadthFirstSearch {
         }
         for (; next < reached_.size(); next++) {
             for_each_referent(reached_[next].object, [&](PyObject *referent) {
-                if ((enters_classes_ || !PyType_Check(referent)) && !barriers_.contains(referent) &&
+                if ((enters_classes || !PyType_Check(referent)) && !barriers_.contains(referent) &&
                     seen_.insert(referent)) {
                     reached_.push_back({referent, static_cast<std::ptrdiff_t>(next)});
                 }
@@ -141,12 +145,6 @@ class BreadthFirstSearch {
     }
 
   private:
-    static bool is_one_of(PyObject *object, const std::vector<PyTypeObject *> &types) {
-        return std::any_of(types.begin(), types.end(),
-                           [&](PyTypeObject *type) { return PyObject_TypeCheck(object, type); });
-    }
-
-    bool enters_classes_;
     ObjectSet barriers_;
     ObjectSet seen_;
     std::vector<Reached> reached_;
@@ -155,13 +153,19 @@ class BreadthFirstSearch {
 }  // namespace
 
 std::vector<Reached> reach(const ReachQuery &query) {
-    BreadthFirstSearch search(query);
+    BreadthFirstSearch search(query.barriers);
     std::ptrdiff_t tier = 0;
     for (const auto &roots : query.tiers) {
-        search.spread_from(roots, tier++);
+        search.spread_from(roots, tier++, &roots == &query.tiers.back());
     }
-    search.spread_from(search.held_from_outside(query.everything), tier++);
-    search.spread_from(query.everything, tier);
+    // A tensor that C++ also refers to looks held from outside, but a container says more.
+    std::vector<PyObject *> unnamed = search.held_from_outside(query.everything);
+    auto tensors = std::partition(unnamed.begin(), unnamed.end(), [&](PyObject *object) {
+        return !is_one_of(object, query.wanted);
+    });
+    search.spread_from({unnamed.begin(), tensors}, tier, true);
+    search.spread_from({tensors, unnamed.end()}, tier++, true);
+    search.spread_from(query.everything, tier, true);
     return search.paths_to(query.wanted);
 }
 

@@ -12,13 +12,13 @@
 namespace treering {
 
 struct ReachQuery {
-    // Each tier is exhausted before the next begins.
+    // Each tier is exhausted before the next begins. A class leads to half the interpreter, so
+    // before the last tier one is entered only if it is a root.
     std::vector<std::vector<PyObject *>> tiers;
     std::vector<PyObject *> barriers;  // not entered, unless as roots
     std::vector<PyTypeObject *> wanted;
     // Optional: every tracked object, each with one extra reference. Those that no tier reaches
     // form two more tiers: the ones that something untracked refers to, then garbage.
-    // Without it the search is the quick one, which enters no class but a root.
     std::vector<PyObject *> everything;
 };
 

@@ -62,4 +62,6 @@ class Trend:
     holders: dict[Holder, float] = field(default_factory=dict)
     """Each holder's share of the bytes, at the last search."""
     bytes_at_search: int = 0
+    kept_block_bytes: float = 0
+    """The mean size of its older blocks, at the last search."""
     live_bytes: int = 0

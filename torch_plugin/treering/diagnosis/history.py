@@ -10,6 +10,7 @@ from treering.diagnosis.accounts import Accounts
 from treering.diagnosis.authors import Line
 from treering.diagnosis.evidence import Trend
 from treering.diagnosis.failures import Failures
+from treering.diagnosis.hits import Block
 from treering.diagnosis.staircase import Moment, Staircase, measure
 from treering.diagnosis.timeline import Sample, Timeline, band_generations
 
@@ -36,7 +37,7 @@ class Holdings(NamedTuple):
 
 def _suspicion(trend: Trend) -> int:
     """Varying shapes often make the bytes rise a few times running, so that counts for less."""
-    return max(trend.block_count.height, trend.all_bytes.height // 3)
+    return max(trend.block_count.height, trend.all_bytes.height // (1 if trend.concatenates else 3))
 
 
 class History:
@@ -62,6 +63,7 @@ class History:
         self._unread_blocks = 0
         self._search_at_suspicion: dict[int, int] = {}
         self._suspects: set[int] = set()
+        self._statements_read: set[int] = set()
         self._started = time.monotonic()
         self._search_seconds = 0.0
 
@@ -98,6 +100,8 @@ class History:
             trend.block_count.observe(self._closed, settled_count, settled_bytes)
             trend.all_bytes.observe(closing, all_bytes, all_bytes)
             self._surveyed_bytes[origin] = all_bytes
+            if trend.all_bytes.height == judge.RISES_AT_OUT_OF_MEMORY:
+                self._read_statement(origin)
             if _suspicion(trend) >= self._search_at_suspicion.get(origin, judge.SUSPECT_RISES):
                 self._suspects.add(origin)
 
@@ -107,6 +111,14 @@ class History:
             line, innermost = self.accounts.shim.describe_site(site)
             self.trends[origin] = Trend(device, Line(*line), Line(*innermost))
         return self.trends[origin]
+
+    def _read_statement(self, origin: int) -> None:
+        if origin not in self._statements_read:
+            self._statements_read.add(origin)
+            trend = self.trends[origin]
+            statement = statements.statement_at(trend.innermost_line)
+            trend.concatenates = statements.may_concatenate(statement)
+            trend.operands = statements.operands(statement)
 
     def _may_search(self) -> bool:
         elapsed_seconds = time.monotonic() - self._started
@@ -130,12 +142,13 @@ class History:
         for origin, trend in rising.items():
             if origin in self._suspects:
                 self._search_at_suspicion[origin] = _SEARCH_BACKOFF * _suspicion(trend)
-            statement = statements.statement_at(trend.innermost_line)
-            trend.concatenates = statements.may_concatenate(statement)
-            trend.operands = statements.operands(statement)
             if generations := self._generations_to_sample(trend):
-                for address, size_bytes, generation in census.sample(origin, *generations, limit):
-                    blocks[address] = holders.Block(size_bytes, generation, origin, trend.line)
+                sample = census.sample(origin, *generations, limit)
+                for address, size_bytes, generation in sample:
+                    blocks[address] = Block(size_bytes, generation, origin, trend.line)
+                # The first generation often has a workspace too.
+                sizes = [size for _, size, generation in sample if generation > generations[0]]
+                trend.kept_block_bytes = sum(sizes) / len(sizes) if sizes else 0
         self._suspects.clear()
         if blocks:
             with self._failures.guard("The search for holders"):
@@ -161,7 +174,7 @@ class History:
             trend.live_bytes = by_site[site].live_bytes if site < len(by_site) else 0
 
     def growths(self, *, must_search: bool) -> list[judge.Growth]:
-        """The leaks and buildups so far. A search that is overdue can be made regardless of cost."""
+        """The leaks and buildups so far. An overdue search can be made whatever it costs."""
         rising = [trend for trend in self.trends.values() if judge.is_worth_judging(trend)]
         if not rising:
             return []

@@ -4,38 +4,20 @@ import contextlib
 import functools
 import gc
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import torch
 
 from treering.diagnosis import modules, objects, roots, tensors
-from treering.diagnosis.authors import Line
-from treering.diagnosis.evidence import Holder, Purpose, Scope
-from treering.diagnosis.routes import ANY_ELEMENT, Route, Routes, Step
-from treering.schema import Cause
+from treering.diagnosis.evidence import Holder, Purpose
+from treering.diagnosis.hits import Block, Hit, group_by_holder
+from treering.diagnosis.routes import Routes
 
 _TIME_LIMIT_SECONDS = 1.5
 _NATIVE = Holder("native code", "native code", "native")
-
-
-class Block(NamedTuple):
-    """A block whose holder is wanted."""
-
-    size_bytes: int
-    generation: int
-    origin: int
-    line: Line
-
-
-@dataclass(frozen=True)
-class _Hit:
-    block: Block
-    route: Route
-    cause: Cause | None = None
-    tied: tuple[Route, ...] = ()
 
 
 @contextlib.contextmanager
@@ -50,115 +32,81 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _hits(
-    shim: Any, blocks: dict[int, Block], deadline: float, is_thorough: bool
-) -> Iterator[_Hit]:
-    """Removes from `blocks` each one that it finds."""
-    everything = gc.get_objects() if is_thorough else []
-    starts = roots.gather(shim, with_library_globals=is_thorough)
-    wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
-    found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, everything)
-    routes = Routes(shim, starts, found, parents)
-    names_in_hooks = functools.cache(lambda: modules.names_used_by_hooks(found))
-    others = []
-    for index, value in enumerate(found):
-        if not blocks or time.thread_time() > deadline:
-            return
-        for extent in tensors.extents(value):
-            if block := blocks.pop(extent.block_address, None):
-                is_view = 2 * extent.size_bytes <= block.size_bytes
-                route = routes.to(index)
-                cause: Cause | None = "hook" if route.last_name in names_in_hooks() else None
-                yield _Hit(block, route, "view" if is_view else cause)
-        if tensors.is_tensor(value):
-            others.append((index, value))
-    for index, tensor in others:
-        for extent in tensors.extents(tensors.gradient_of(tensor)):
-            if block := blocks.pop(extent.block_address, None):
-                route = routes.to(index)
-                purpose = Purpose.MODEL_STATE if objects.is_a(tensor, torch.nn.Parameter) else None
-                yield _Hit(block, replace(route, purpose=purpose))
-    for extent, sources in tensors.kept_by_graphs(others, deadline):
-        if block := blocks.pop(extent.block_address, None):
-            nearest, *tied = (routes.to(index) for index in sources)
-            yield _Hit(block, nearest, "autograd_graph", tuple(tied))
-        if not blocks:
-            return
+class _Pass:
+    """One walk of the heap. It removes from `blocks` each one that it finds."""
+
+    def __init__(
+        self, shim: Any, blocks: dict[int, Block], deadline: float, *, is_thorough: bool
+    ) -> None:
+        starts = roots.gather(shim, with_library_globals=is_thorough)
+        wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
+        get_objects = gc.get_objects if is_thorough else None
+        self._found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, get_objects)
+        self._routes = Routes(shim, starts, self._found, parents)
+        self._candidates = tensors.without_plain_host_tensors(self._found)
+        self._blocks, self._deadline = blocks, deadline
+
+    def hits(self) -> Iterator[Hit]:
+        """From the holder that says most to the one that says least."""
+        yield from self._in_tensors(native=False)
+        yield from self._in_gradients()
+        yield from self._in_graphs()
+        yield from self._in_tensors(native=True)
+
+    def _unfinished(self) -> Iterator[tuple[int, Any]]:
+        for candidate in self._candidates:
+            if not self._blocks or time.thread_time() > self._deadline:
+                return
+            yield candidate
+
+    @functools.cached_property
+    def _names_in_hooks(self) -> set[str]:
+        return modules.names_used_by_hooks(self._found)
+
+    def _in_tensors(self, *, native: bool) -> Iterator[Hit]:
+        for index, value in self._unfinished():
+            for extent in tensors.extents(value) if self._routes.is_native(index) == native else ():
+                if block := self._blocks.pop(extent.block_address, None):
+                    route = self._routes.to(index)
+                    if 2 * extent.size_bytes <= block.size_bytes:
+                        yield Hit(block, route, "view")
+                    else:
+                        is_hooks = route.last_name in self._names_in_hooks
+                        yield Hit(block, route, "hook" if is_hooks else None)
+
+    def _in_gradients(self) -> Iterator[Hit]:
+        for index, value in self._unfinished():
+            for extent in tensors.extents(tensors.gradient_of(value)):
+                if block := self._blocks.pop(extent.block_address, None):
+                    route = self._routes.to_gradient(index)
+                    if objects.is_a(value, torch.nn.Parameter):
+                        route = replace(route, purpose=Purpose.MODEL_STATE)
+                    yield Hit(block, route)
+
+    def _in_graphs(self) -> Iterator[Hit]:
+        """Every tensor of a turn reaches a growing graph, so those that carry it on come first."""
+        carried: list[tuple[int, Any]] = []
+        passing: list[tuple[int, Any]] = []
+        for index, value in self._unfinished():
+            # A gradient has a graph of its own after backward(create_graph=True).
+            for number, tensor in ((index, value), (~index, tensors.gradient_of(value))):
+                if (graph := tensors.graph_of(tensor)) is not None:
+                    routes = self._routes
+                    is_passing = routes.is_native(index) or routes.is_overwritten_each_turn(index)
+                    (passing if is_passing else carried).append((number, graph))
+        for sources in (carried, passing):
+            for extent, numbers in tensors.kept_by_graphs(sources, self._deadline):
+                if not self._blocks:
+                    return
+                if block := self._blocks.pop(extent.block_address, None):
+                    nearest, *tied = (
+                        self._routes.to(number) if number >= 0 else self._routes.to_gradient(~number)
+                        for number in numbers
+                    )
+                    yield Hit(block, nearest, "autograd_graph", tuple(tied))
 
 
-def _spell(root: str, steps: Sequence[Step], exact: bool = True) -> str:
-    return root + "".join(
-        step.text if exact or not (step.is_element or step.text[0] == "[") else ANY_ELEMENT
-        for step in steps
-    )
-
-
-def _growing_container(route: Route, fan_out: Mapping[int, set[int]]) -> int:
-    """How many steps lead to the container on the route that holds the most separate blocks."""
-    steps = route.steps
-    elements = [index for index, step in enumerate(steps) if step.is_element]
-    widest = max(elements, key=lambda index: len(fan_out[steps[index].parent]), default=None)
-    if widest is not None and len(fan_out[steps[widest].parent]) > 1:
-        return widest
-    # A linked list repeats its link.
-    texts = [step.text for step in steps]
-    return next((n for n in range(1, len(texts)) if texts[n] == texts[n - 1]), len(texts))
-
-
-def _common_path(routes: Sequence[Route]) -> str:
-    """As far as the routes agree, with a star for each subscript that differs."""
-    path = routes[0].root.label
-    for steps in zip(*(route.steps for route in routes), strict=False):
-        texts = {step.text for step in steps}
-        if len(texts) > 1 and (ANY_ELEMENT in path or any(text[0] != "[" for text in texts)):
-            break
-        path += texts.pop() if len(texts) == 1 else ANY_ELEMENT
-    return path
-
-
-def _keys(hits: Sequence[_Hit]) -> list[tuple[str, float | None]]:
-    """For each hit, its container's path and fullness."""
-    fan_out: dict[int, set[int]] = defaultdict(set)
-    for hit in hits:
-        for step in hit.route.steps:
-            fan_out[step.parent].add(step.child)
-    described = []
-    siblings: dict[tuple[Line, str], set[str]] = defaultdict(set)
-    for hit in hits:
-        label, steps = hit.route.root.label, hit.route.steps
-        length = _growing_container(hit.route, fan_out)
-        exact, pattern = _spell(label, steps[:length]), _spell(label, steps[:length], exact=False)
-        siblings[hit.block.line, pattern].add(exact)
-        fullness = steps[length].fullness if length < len(steps) else None
-        described.append((hit.block.line, exact, pattern, fullness))
-    # One line that fills a list for each layer is one leak. Two lines and two lists are two.
-    return [
-        (pattern if len(siblings[line, pattern]) > 1 else exact, fullness)
-        for line, exact, pattern, fullness in described
-    ]
-
-
-def _describe(key: str, fullness: float | None, hits: Sequence[_Hit]) -> Holder:
-    causes: Counter[Cause] = Counter()
-    for hit in hits:
-        causes[hit.route.cause or hit.cause or "container"] += hit.block.size_bytes
-    largest = max(hits, key=lambda hit: hit.block.size_bytes)
-    route = largest.route
-    path = _common_path([hit.route for hit in hits])
-    alternatives = (tied for tied in largest.tied if tied.root != route.root)
-    scope = route.root.scope
-    return Holder(
-        key,
-        " or ".join(dict.fromkeys([path, *(_common_path([tied]) for tied in alternatives)])),
-        causes.most_common(1)[0][0],
-        Scope.LOCAL if scope is Scope.LIBRARY_LOCAL and route.passes_users_object else scope,
-        route.root.location(),
-        route.purpose,
-        fullness,
-    )
-
-
-def _may_be_growing(unfound: Collection[Block], hits: Sequence[_Hit]) -> bool:
+def _may_be_growing(unfound: Collection[Block], hits: Sequence[Hit]) -> bool:
     """False if all that is left is a one-off beside what was found, such as cuBLAS's workspace."""
     origins = {block.origin for block in unfound}
     generations = {(block.origin, block.generation) for block in unfound}
@@ -167,14 +115,11 @@ def _may_be_growing(unfound: Collection[Block], hits: Sequence[_Hit]) -> bool:
 
 def _blocks_by_holder(shim: Any, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
     deadline = time.thread_time() + _TIME_LIMIT_SECONDS
-    hits = list(_hits(shim, blocks, deadline, is_thorough=False))
+    hits = list(_Pass(shim, blocks, deadline, is_thorough=False).hits())
     if _may_be_growing(blocks.values(), hits) and time.thread_time() < deadline:
-        hits += _hits(shim, blocks, deadline, is_thorough=True)
+        hits += _Pass(shim, blocks, deadline, is_thorough=True).hits()
 
-    groups: dict[tuple[str, float | None], list[_Hit]] = defaultdict(list)
-    for key, hit in zip(_keys(hits), hits, strict=True):
-        groups[key].append(hit)
-    held = {_describe(*key, group): [hit.block for hit in group] for key, group in groups.items()}
+    held = group_by_holder(hits)
     # Some nodes hide what they keep, so a graph that holds other blocks is the likeliest holder.
     graphs = (holder for holder in held if holder.cause == "autograd_graph")
     remainder = max(graphs, key=lambda holder: len(held[holder]), default=_NATIVE)

@@ -26,7 +26,10 @@ RISES_AT_OUT_OF_MEMORY = 3
 _EVEN = 0.75
 _VERY_EVEN = 0.9
 _GAIN_OVER_FALL = 6
+_GAIN_OVER_SWING = 10
 _ALIGNMENT_BYTES = 512
+# An evaluation after training may gather this much, such as its predictions, and keep it.
+_SMALL_RESULTS_BYTES = 256 << 10
 
 UNKNOWN_HOLDER = Holder("", "not found", "unknown")
 
@@ -126,7 +129,7 @@ def sustained_growth(staircase: Staircase, now: Moment) -> Ramp | None:
         if now.generation - release.generation <= 3 * usual + released.pause:
             rises, now = [rise for rise in rises if rise.moment < release], release
     ramp = measure(rises, now)
-    if ramp is None or ramp.bytes_per_generation <= 0:
+    if ramp is None:
         return None
     is_real = _exceeds_noise(ramp, staircase) and _is_going_on(ramp) and _is_sustained(ramp, now)
     return ramp if is_real else None
@@ -169,13 +172,24 @@ def is_worth_judging(trend: Trend) -> bool:
     return max(_most_rises(trend.block_count), _most_rises(trend.all_bytes)) >= SUSPECT_RISES
 
 
+def _without_churn(ramp: Ramp, trend: Trend) -> Ramp:
+    """Where the origin's bytes swing widely, its count of blocks gives the better rate."""
+    gained_bytes = round(ramp.gain * trend.kept_block_bytes)
+    if not 0 < gained_bytes < _GAIN_OVER_SWING * trend.all_bytes.largest_fall:
+        return ramp
+    rate = gained_bytes / ramp.duration
+    return replace(ramp, bytes_per_generation=rate, gained_bytes=gained_bytes)
+
+
 def _parts_of(trend: Trend, now: Moment, out_of_memory: bool) -> Iterator[Part]:
     staircase = trend.block_count if count_grows(trend) else trend.all_bytes
     if out_of_memory:
         growing = _recent_growth(staircase, now, RISES_AT_OUT_OF_MEMORY)
     else:
         growing = sustained_growth(staircase, now)
-    if growing is not None:
+    if growing is not None and staircase is trend.block_count:
+        growing = _without_churn(growing, trend)
+    if growing is not None and growing.bytes_per_generation > 0:
         yield Part("leak", trend, growing, staircase)
     elif (released := _released_growth(staircase)) is not None:
         yield Part("buildup", trend, released, staircase)
@@ -214,7 +228,8 @@ def _in_view_of_holder(part: Part, now: Moment, room_bytes: float) -> Part | Non
         # A function's variables go when it returns. That ends a leak, and does not excuse it.
         is_final_pass = not ramp.in_training and 2 * ramp.duration < now.generation
         was_let_go = holder.scope in (Scope.GLOBAL, Scope.LIBRARY_LOCAL) or is_final_pass
-        if (is_gone and was_let_go) or holder.purpose is Purpose.DECODING_CACHE:
+        are_results = is_final_pass and now.trained and ramp.gained_bytes < _SMALL_RESULTS_BYTES
+        if (is_gone and was_let_go) or are_results or holder.purpose is Purpose.DECODING_CACHE:
             if ramp.rises < _BUILDUP_RISES:
                 return None
             part = replace(part, kind="buildup")

@@ -1,16 +1,19 @@
-"""Works out from bytecode which loops a call is inside."""
+"""Works out from bytecode which loops a call is inside, and what they do with a variable."""
 
 import dis
 import functools
 import inspect
 import itertools
+import re
 import sys
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 from treering.diagnosis.authors import Author, author_of, stack
 from treering.diagnosis.turns import Place
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_VARIABLE_SCOPES = ("_FAST", "_NAME", "_DEREF", "_GLOBAL")
 _HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 # Compilers and tracers call modules too, on fake tensors.
@@ -79,20 +82,41 @@ def place_of(frame: FrameType) -> Place | None:
     )
 
 
-@functools.lru_cache(maxsize=256)
+class _Use(NamedTuple):
+    """A mention of a variable."""
+
+    depth: int
+    """In loops."""
+    line: int
+    stores: bool
+    appends: bool
+
+
+@functools.lru_cache(maxsize=64)
+def _uses_in_loops(code: CodeType) -> dict[str, list[_Use]]:
+    uses: dict[str, list[_Use]] = {}
+    line, starts = code.co_firstlineno, dict(dis.findlinestarts(code))
+    loops = loop_ranges(code)
+    for instruction, following in itertools.pairwise(dis.get_instructions(code)):
+        line = starts.get(instruction.offset) or line
+        depth = sum(instruction.offset in loop for loop in loops)
+        if depth and any(scope in instruction.opname for scope in _VARIABLE_SCOPES):
+            # From Python 3.13 one instruction can do two things, as STORE_FAST_LOAD_FAST does.
+            names = instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+            actions = re.findall("LOAD|STORE", instruction.opname)
+            appends = following.argval in ("append", "extend")
+            for name, action in zip(names, actions, strict=False):
+                uses.setdefault(name, []).append(_Use(depth, line, action == "STORE", appends))
+    return uses
+
+
 def line_that_updates(code: CodeType, name: str) -> int | None:
     """The line in a loop that most likely adds to the variable: the deepest, then the last."""
-    loops = loop_ranges(code)
-    uses = []
-    line = code.co_firstlineno
-    starts = dict(dis.findlinestarts(code))
-    instructions = list(dis.get_instructions(code))
-    for instruction, following in zip(instructions, instructions[1:], strict=False):
-        line = starts.get(instruction.offset) or line
-        names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
-        stores = instruction.opname.startswith("STORE")
-        is_variable = any(scope in instruction.opname for scope in ("FAST", "NAME", "DEREF"))
-        if is_variable and name in names and (stores or following.argval in ("append", "extend")):
-            uses.append((sum(instruction.offset in loop for loop in loops), line))
-    depth, line = max(uses, default=(0, 0))
-    return line if depth else None
+    updates = [use for use in _uses_in_loops(code).get(name, ()) if use.stores or use.appends]
+    return max(updates).line if updates else None
+
+
+def is_overwritten(code: CodeType, name: str) -> bool:
+    """Whether the deepest loop that mentions the variable assigns to it before reading it."""
+    uses = _uses_in_loops(code).get(name)
+    return bool(uses and max(uses, key=lambda use: use.depth).stores)

@@ -7,7 +7,14 @@ everything here goes through the descriptors that the interpreter itself made.
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, TypeGuard, TypeVar
 
 from treering.diagnosis.authors import Author, author_of

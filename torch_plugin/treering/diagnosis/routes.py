@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from treering.diagnosis import objects
+from treering.diagnosis import loops, objects
 from treering.diagnosis.evidence import Purpose, Scope
 from treering.diagnosis.roots import Root, Roots, local_root
 from treering.schema import Cause
@@ -52,6 +52,8 @@ class Route:
     steps: tuple[Step, ...] = ()
     cause: Cause | None = None
     purpose: Purpose | None = None
+    optimizer: int | None = None
+    """The id of the optimizer whose state it leads into."""
     passes_users_object: bool = False
     is_namespace: bool = False
     """Whether it ends at a dictionary whose keys are written as attributes."""
@@ -118,6 +120,21 @@ class Routes:
             self._routes[index] = self._passing(route, self._found[index])
         return self._routes[index]
 
+    def to_gradient(self, index: int) -> Route:
+        route = self.to(index)
+        return replace(route, steps=(*route.steps, Step(".grad", index, index)))
+
+    def is_native(self, index: int) -> bool:
+        """Whether it is a root that no variable names."""
+        return self._parents[index] == -1 - len(self._roots.tiers)
+
+    def is_overwritten_each_turn(self, index: int) -> bool:
+        """Whether it is in a loop's variable that carries nothing over from the turn before."""
+        if self._parents[index] >= 0 and type(self._found[self._parents[index]]) is tuple:
+            index = self._parents[index]
+        root = self._roots.by_id.get(id(self._found[index]))
+        return bool(root and root.code and loops.is_overwritten(root.code, root.variable))
+
     def _start(self, index: int) -> Route:
         value, tier = self._found[index], -1 - self._parents[index]
         if tier < len(self._roots.tiers):
@@ -127,6 +144,8 @@ class Routes:
             return Route(Root("a reference cycle", Scope.NONE), cause="reference_cycle")
         if objects.is_a(value, torch.Tensor):
             return Route(Root("native code", Scope.NONE), cause="native")
+        if objects.is_a(value, type):
+            return Route(Root(objects.class_name(value), Scope.GLOBAL))
         return Route(Root(f"<unnamed {objects.class_name(type(value))}>", Scope.NONE))
 
     def _passing(self, route: Route, value: object) -> Route:
@@ -195,7 +214,7 @@ class Routes:
         if objects.is_a(owner, torch.nn.Module) and name in _MODULE_MEMBERS:
             return replace(route, steps=route.steps[:-1], is_namespace=True)
         if objects.is_a(owner, torch.optim.Optimizer) and name == "state":
-            return replace(route, purpose=Purpose.MODEL_STATE)
+            return replace(route, purpose=Purpose.MODEL_STATE, optimizer=id(owner))
         if name.startswith(("_forward_", "_backward_", "_global_")) and name.endswith("hooks"):
             return replace(route, cause="hook")
         return route

@@ -39,6 +39,15 @@ def is_tensor(value: object) -> bool:
     return objects.is_a(value, _TENSOR)
 
 
+def without_plain_host_tensors(values: Iterable[Any]) -> list[tuple[int, Any]]:
+    """Numbers the values, and quickly drops the kind that a dataset may have millions of."""
+    return [
+        (index, value)
+        for index, value in enumerate(values)
+        if type(value) is not torch.Tensor or value.is_cuda or value.requires_grad
+    ]
+
+
 def _is_wrapper(tensor: Any) -> bool:
     """Such a tensor answers in Python. Its memory is in its attributes, which are searched."""
     return type(tensor) is not torch.Tensor and _TENSOR._python_dispatch.__get__(tensor)
@@ -138,11 +147,7 @@ def _kept_by(node: Any) -> list[Any]:
 def kept_by_graphs(
     sources: Iterable[tuple[int, Any]], deadline: float
 ) -> Iterator[tuple[Extent, tuple[int, ...]]]:
-    """What the numbered tensors' graphs keep, each with the tensors that are nearest to it.
-
-    A graph that grows is reached from every tensor of the current turn. The variable that carries
-    it from turn to turn is the one through which the others reach the old nodes.
-    """
+    """What the graphs behind the numbered nodes keep, each with the nearest nodes' numbers."""
     level: dict[int, tuple[Any, tuple[int, ...]]] = {}
     seen: dict[int, Any] = {}  # Holds the nodes' Python objects, so that their ids stay theirs.
 
@@ -151,8 +156,8 @@ def kept_by_graphs(
             tied = level[id(node)][1] if id(node) in level else ()
             level[id(node)] = node, tuple(dict.fromkeys(tied + numbers))[:_MOST_TIED_SOURCES]
 
-    for number, tensor in sources:
-        reach(graph_of(tensor), (number,))
+    for number, source in sources:
+        reach(source, (number,))
     while level:
         current = list(level.values())
         seen.update((id(node), node) for node, _ in current)

@@ -17,7 +17,7 @@ _ADVICE: dict[schema.Cause, str] = {
     "autograd_graph": "Keep a value without its history: .detach() or .item() it, or compute it "
     "under torch.no_grad().",
     "view": "A slice keeps the whole tensor that it was cut from. Keep a copy of the slice: "
-    ".clone() or .cpu().",
+    ".clone(), .cpu() or .item().",
     "concatenation": "Each step makes a larger copy. Collect the pieces on the host with "
     ".detach().cpu(), and join them once after the loop.",
     "hook": "Remove the hook when it has served, with handle.remove(), or have it keep "
