@@ -1,6 +1,9 @@
 """`treering doctor` on a healthy simulated machine, and on broken ones."""
 
+import contextlib
 import re
+
+import pytest
 
 from treering import doctor
 
@@ -65,3 +68,18 @@ def test_a_crash_becomes_an_answer(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os; os.kill(os.getpid(), 9)")
     (check,) = doctor.examine({"PYTHONPATH": str(tmp_path)})
     assert (check.status, "died of SIGKILL" in check.detail) == ("problem", True)
+
+
+@pytest.mark.parametrize("coherent", [True, False])
+def test_the_alias_checks_tell_shared_memory_from_separate(monkeypatch, coherent):
+    """On host tensors, because simulated kernels compute nothing."""
+    import torch
+
+    from treering.doctor import aliases
+
+    page = bytearray(1 << 16)
+    buffers = (page, page if coherent else bytearray(page))
+    views = [torch.frombuffer(buffer, dtype=torch.int32) for buffer in buffers]
+    monkeypatch.setattr(aliases, "_one_page_twice", lambda _: contextlib.nullcontext(views))
+    assert aliases.in_turn(None, kernels=True) is coherent
+    assert aliases.at_once(None) is coherent

@@ -49,12 +49,16 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+def broken_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         destination = page.parent / target if target else page
-        assert destination.exists()
-        assert not anchor or anchor in anchors(destination)
+        if not destination.exists() or (anchor and anchor not in anchors(destination)):
+            yield f"{page.name}: {target}#{anchor}"
+
+
+def test_links_lead_somewhere():
+    assert [link for page in PAGES for link in broken_links(page)] == []
 
 
 def test_every_setting_and_field_is_documented():

@@ -1,6 +1,7 @@
 """An argument parser that takes its options from the settings, and suggests the nearest one."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -64,7 +65,7 @@ class Parser(argparse.ArgumentParser):
         }
 
     def format_help(self) -> str:
-        return super().format_help().replace(f"{_SIMULATE} SIZE", f"{_SIMULATE}[=SIZE]")
+        return re.sub(f"{_SIMULATE} SIZE(  )?", f"{_SIMULATE}[=SIZE]", super().format_help())
 
     def error(self, message: str) -> NoReturn:
         raise SettingError(f"{message}\nSee `{self.prog} --help`.")
