@@ -69,18 +69,28 @@ treering_status tr_device_enter_owner(treering_allocator *allocator, const void 
     if (!allocator) {
         return TR_FAIL(TREERING_INVALID_ARGUMENT, "the allocator is NULL");
     }
-    /* A thread mostly keeps to one device, so start with the one that it found last. */
-    static _Thread_local unsigned likely_ordinal;
-    unsigned ordinal = likely_ordinal;
+    /* A busy device is passed over and tried again. It may be waiting for a collective that needs
+     * this thread, and the block may not even be there. */
     bool forked = false;
-    for (uint64_t rest = allocator->open_devices; rest; rest &= ~(UINT64_C(1) << ordinal)) {
-        ordinal = rest >> ordinal & 1 ? ordinal : tr_lowest_bit(rest);
-        *device = allocator->devices[ordinal];
-        if ((*entry = enter_if_owner(*device, pointer))) {
-            likely_ordinal = ordinal;
-            return TREERING_OK;
+    unsigned pauses = 0;
+    for (uint64_t unsearched = allocator->open_devices; unsearched;) {
+        for (uint64_t rest = unsearched; rest; rest &= rest - 1) {
+            *device = allocator->devices[tr_lowest_bit(rest)];
+            tr_book *book = (*device)->book;
+            if (book->process_token != tr_process_token) {
+                forked = true;
+            } else if (!tr_lock_try(&book->lock)) {
+                continue;
+            } else if ((*entry = tr_book_find(book, (uintptr_t)pointer))) {
+                return TREERING_OK;
+            } else {
+                tr_book_leave(book);
+            }
+            unsearched ^= rest & -rest;
         }
-        forked |= (*device)->book->process_token != tr_process_token;
+        if (unsearched) {
+            tr_lock_back_off(&pauses);
+        }
     }
     return forked ? tr_forked()
                   : TR_FAIL(TREERING_INVALID_POINTER,

@@ -215,6 +215,14 @@ bool tr_streams_wait(tr_streams *streams, const tr_stream *except, uint64_t epoc
     return finished;
 }
 
+bool tr_streams_lack_fences(const tr_streams *streams) {
+    const tr_stream *stream = tr_cuda.cuCtxRecordEvent ? NULL : streams->all;
+    while (stream && stream->kind == TR_STREAM_PERMANENT) {
+        stream = stream->next;
+    }
+    return stream != NULL;
+}
+
 treering_status tr_streams_synchronize(tr_streams *streams) {
     tr_scope scope;
     treering_status status = tr_scope_enter(&scope, &streams->own_home->context);

@@ -23,6 +23,8 @@ bool tr_stream_wait(tr_streams *streams, tr_stream *stream, uint64_t epoch);
 uint64_t tr_streams_quiet_epoch(const tr_streams *streams, const tr_stream *except);
 uint64_t tr_streams_poll(tr_streams *streams, const tr_stream *except, uint64_t wanted_epoch);
 bool tr_streams_wait(tr_streams *streams, const tr_stream *except, uint64_t epoch);
+/* Whether some stream can be followed only by waiting for its whole device, as before CUDA 12.5. */
+bool tr_streams_lack_fences(const tr_streams *streams);
 /* Waits for the whole device, streams that the heap has never seen included. */
 treering_status tr_streams_synchronize(tr_streams *streams);
 

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <time.h>
 
-enum { MOST_PAUSES = 256, SLEEP_NS = 20000 };
+enum { FIRST_PAUSES = 4, MOST_PAUSES = 256, SLEEP_NS = 20000 };
 
 unsigned tr_process_token = 1;
 
@@ -23,17 +23,21 @@ static void pause_processor(void) {
 #endif
 }
 
+void tr_lock_back_off(unsigned *pauses) {
+    if (*pauses >= MOST_PAUSES) {
+        nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL);
+        return;
+    }
+    *pauses = *pauses ? 2 * *pauses : FIRST_PAUSES;
+    for (unsigned i = 0; i < *pauses; i++) {
+        pause_processor();
+    }
+}
+
 void tr_lock_wait(tr_lock *lock) {
-    unsigned pauses = 4;
+    unsigned pauses = 0;
     do {
-        if (pauses <= MOST_PAUSES) {
-            for (unsigned i = 0; i < pauses; i++) {
-                pause_processor();
-            }
-            pauses *= 2;
-        } else {
-            nanosleep(&(struct timespec){.tv_nsec = SLEEP_NS}, NULL);
-        }
+        tr_lock_back_off(&pauses);
     } while (atomic_load_explicit(&lock->holder, memory_order_relaxed) == tr_process_token ||
              !tr_lock_try(lock));
 }

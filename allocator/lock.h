@@ -20,6 +20,9 @@ extern __attribute__((visibility("hidden"))) unsigned tr_process_token;
 
 TR_RARE void tr_lock_wait(tr_lock *lock);
 
+/* One step of waiting, longer each time. Start with `*pauses` at 0. */
+void tr_lock_back_off(unsigned *pauses);
+
 TR_INLINE bool tr_lock_try(tr_lock *lock) {
     unsigned token = tr_process_token;
     return atomic_exchange_explicit(&lock->holder, token, memory_order_acquire) != token;

@@ -11,6 +11,7 @@ enum {
     PAGES_PER_HEAP = 1024,
     PAGES_PER_REQUEST = 24,
     HEAP_PER_SMALL_ARENA = 256,
+    USED_PER_UNUSED = 8,
     PEAK_PER_SLACK = 200,
     PERIOD_GENERATIONS = 128,
     GENERATIONS_PER_BUSY_ONE = 32,
@@ -89,6 +90,12 @@ uint64_t tr_policy_spare_bytes(tr_heap *heap) {
     bool affordable = reserved_bytes(heap) + spare_bytes <=
                       appetite->peak_bytes + appetite->peak_bytes / PEAK_PER_SPARE_BOUND;
     return unsettled && affordable && !appetite->refused ? spare_bytes : 0;
+}
+
+bool tr_policy_too_much_unused(const tr_heap *heap) {
+    uint64_t used_bytes = tr_usage_now(&heap->usage, TR_ALLOCATED_BYTES);
+    return reserved_bytes(heap) - used_bytes >
+           tr_max(GROWN_HEAP_BYTES, used_bytes / USED_PER_UNUSED);
 }
 
 bool tr_policy_spares_small_arena(const tr_heap *heap) {

@@ -18,6 +18,8 @@ tr_growth tr_policy_growth(const tr_heap *heap, const tr_arena *arena, uint64_t 
 bool tr_policy_prefers_growth(tr_heap *heap, uint64_t size_bytes, uint64_t shortfall_bytes);
 /* To be asked whenever a large request needs the driver: how much to add beyond the need. */
 uint64_t tr_policy_spare_bytes(tr_heap *heap);
+/* Whether so much is free or pending that a wait for it is better than going to the driver. */
+bool tr_policy_too_much_unused(const tr_heap *heap);
 /* Whether the small arena is still so minor that it should keep its free memory, and grow. */
 bool tr_policy_spares_small_arena(const tr_heap *heap);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "borrow.h"
+#include "fences.h"
 #include "pages.h"
 #include "pending.h"
 #include "policy.h"
@@ -174,6 +175,17 @@ static treering_status involve_driver(request *want) {
     return status;
 }
 
+/* Memory behind a stream that cannot be fenced would otherwise pile up until the device is full. */
+static treering_status reuse_after_blind_wait(request *want) {
+    tr_heap *heap = want->heap;
+    if (!tr_streams_lack_fences(&heap->streams) || !tr_policy_too_much_unused(heap)) {
+        return TREERING_OK;
+    }
+    tr_finish_pending(heap, true);
+    tr_borrow_wait(heap, want->lane);
+    return reuse(want);
+}
+
 static treering_status give_up(const request *want) {
     tr_heap *heap = want->heap;
     char cause[160];
@@ -196,6 +208,9 @@ treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, bool small, uint64_
     tr_finish_pending(heap, false);
     tr_forget_unused_streams(heap, lane->stream);
     treering_status status = reuse(&want);
+    if (!status && !want.block) {
+        status = reuse_after_blind_wait(&want);
+    }
     if (!status && !want.block) {
         status = involve_driver(&want);
     }

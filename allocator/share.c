@@ -8,6 +8,7 @@
 struct treering_import {
     tr_vmm vmm;
     unsigned process_token;
+    _Atomic uint64_t peers; /* bit N: device N has been given access */
     uint64_t address, size_bytes, mapped_bytes;
     size_t mapped_count;
 };
@@ -185,8 +186,23 @@ treering_status treering_import_enable_peer_access(treering_import *import, int 
     /* A copy, because imports have no lock. Grants add up, so earlier peers keep their access. */
     tr_vmm vmm = import->vmm;
     vmm.peers = UINT64_C(1) << peer;
-    status = tr_vmm_grant(&vmm, import->address, import->size_bytes, import->mapped_count);
+    if (!(status = tr_vmm_grant(&vmm, import->address, import->size_bytes, import->mapped_count))) {
+        import->peers |= vmm.peers;
+    }
     tr_scope_leave(&scope);
+    return status;
+}
+
+static treering_status wait_for_device(int ordinal) {
+    tr_context context = {0};
+    tr_scope scope;
+    treering_status status;
+    if (!(status = tr_context_open(&context, ordinal)) &&
+        !(status = tr_scope_enter(&scope, &context))) {
+        status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
+        tr_scope_leave(&scope);
+    }
+    tr_context_close(&context);
     return status;
 }
 
@@ -194,17 +210,17 @@ treering_status treering_import_close(treering_import *import) {
     if (!import || import->process_token != tr_process_token) {
         return TREERING_OK;
     }
+    treering_status status = TREERING_OK;
+    uint64_t users = import->peers | UINT64_C(1) << import->vmm.context.ordinal;
+    for (; users && !status; users &= users - 1) {
+        status = wait_for_device((int)tr_lowest_bit(users));
+    }
     tr_scope scope;
-    treering_status status = tr_scope_enter(&scope, &import->vmm.context);
-    if (status) {
+    if (status || (status = tr_scope_enter(&scope, &import->vmm.context))) {
         return status;
     }
-    if (!(status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize()))) {
-        unmap_pages(import);
-    }
+    unmap_pages(import);
     tr_scope_leave(&scope);
-    if (!status) {
-        discard(import);
-    }
-    return status;
+    discard(import);
+    return TREERING_OK;
 }

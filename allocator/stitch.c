@@ -113,7 +113,9 @@ static void lay_out(const tr_heap *heap, const tr_lane *lane, const tr_stitch_pl
 static void evict_surplus(tr_heap *heap) {
     tr_view *view;
     while ((view = tr_views_surplus(&heap->views)) &&
-           tr_streams_poll(&heap->streams, NULL, view->epoch) >= view->epoch) {
+           (tr_streams_lack_fences(&heap->streams)
+                ? tr_streams_wait(&heap->streams, NULL, view->epoch)
+                : tr_streams_poll(&heap->streams, NULL, view->epoch) >= view->epoch)) {
         tr_views_evict(&heap->views, view);
     }
 }

@@ -28,7 +28,13 @@ TEST(an_exported_stitched_block_shares_its_bytes) {
     OK(treering_import_enable_peer_access(import, 1));
     assert_true(treering_sim_locate((uintptr_t)base, &location));
     assert_int_equal(location.accessible_devices, 3);
+    use_device(1);
+    CUstream peer_stream = new_stream();
+    treering_sim_hold_stream(peer_stream, true);
+    fill((char *)base + offset_bytes, 13 * MIB, 4, peer_stream);
     OK(treering_import_close(import));
+    use_device(0);
+    assert_filled(block, 13 * MIB, 4);
 }
 
 TEST(a_forked_child_may_free_but_not_allocate) {

@@ -1,5 +1,6 @@
 #include <pthread.h>
 
+#include "driver.h"
 #include "support.h"
 
 enum { SIZE = 8 << 20 };
@@ -108,6 +109,45 @@ TEST(streams_that_come_and_go_leave_nothing_behind) {
     assert_true(reserved_bytes() <= (uint64_t)3 * SIZE);
 }
 
+TEST(pending_blocks_do_not_pile_up_on_a_driver_without_context_events) {
+    start(65536 * MIB, 0);
+    OK(treering_probe(allocator, 0));
+    tr_driver complete = tr_cuda;
+    tr_cuda.cuCtxRecordEvent = NULL;
+    CUstream user = new_stream();
+    for (int round = 0; round < 100; round++) {
+        char *block = take(64 * MIB);
+        OK(treering_record_stream(allocator, block, 0, user, false));
+        fill(block, 64 * MIB, 1, user);
+        give(block);
+    }
+    tr_cuda = complete;
+    assert_int_equal(reserved_bytes(), 128 * MIB);
+}
+
+static void *give_away(void *block) {
+    treering_free(allocator, block);
+    return NULL;
+}
+
+/* Runs under the first device's lock, and would never return if the free needed that. */
+static void free_from_another_thread(void *block, const treering_event *event) {
+    pthread_t thread;
+    if (event->kind == TREERING_EVENT_TRIM) {
+        OK(pthread_create(&thread, NULL, give_away, block));
+        OK(pthread_join(thread, NULL));
+    }
+}
+
+TEST(a_free_does_not_wait_for_another_device) {
+    start(1024 * MIB, 0);
+    take(1);
+    char *block = serve((treering_request){.size_bytes = 1, .device = 1});
+    OK(treering_add_observer(allocator, free_from_another_thread, block));
+    OK(treering_trim(allocator, 0));
+    assert_int_equal(treering_free(allocator, block), TREERING_INVALID_POINTER);
+}
+
 static void *take_on_own_default_stream(void *unused) {
     (void)unused;
     treering_request request = request_for(SIZE, CU_STREAM_PER_THREAD);
@@ -149,6 +189,8 @@ int main(void) {
         LISTED(so_does_one_of_another_device),
         LISTED(a_reused_handle_is_a_new_stream),
         LISTED(streams_that_come_and_go_leave_nothing_behind),
+        LISTED(pending_blocks_do_not_pile_up_on_a_driver_without_context_events),
+        LISTED(a_free_does_not_wait_for_another_device),
         LISTED(each_thread_has_its_own_per_thread_stream),
         LISTED(the_callers_context_is_left_as_it_was),
     };
