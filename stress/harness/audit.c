@@ -248,7 +248,6 @@ static uint64_t audit_device(struct world *world, int device) {
         audit_history(&stats, &world->model.devices[device].stats);
     }
     SAME("limit_bytes", stats.limit_bytes, world->model.devices[device].limit_bytes);
-    SAME("host_bytes", stats.host_bytes, core_host_bytes());
     audit_walk(world, device, &stats, &live);
     audit_ledger(world, treering_allocator_ledger(world->allocator), device, &live);
     if (world->follower) {
@@ -264,6 +263,10 @@ void audit(struct world *world) {
     for (int device = 0; device < world->plan.device_count; device++) {
         reserved_bytes += audit_device(world, device);
     }
+    /* Asking about a device in use may itself take host memory, to see how far its streams are. */
+    treering_stats unused;
+    MUST(treering_get_stats(world->allocator, MAX_DEVICES, &unused));
+    SAME("host_bytes", unused.host_bytes, core_host_bytes());
     if (gpu.controlled && !injection_has_struck()) { /* A failed release is made again later. */
         SAME("the memory that the driver has given out",
              gpu.treering_sim_get_counts().physical_bytes, reserved_bytes);

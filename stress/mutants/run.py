@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / "build" / "mutants"
 SOURCE = SCRATCH / "source"
 TREE = SCRATCH / "tree"
-COPIED = ("allocator", "cmake", "include", "simulator", "stress", "trace")
+COPIED = ("allocator", "cmake", "include", "simulator", "stress", "trace", "torch_plugin/stock")
 
 STRESS = [
     str(TREE / "stress" / "treering_stress"),
