@@ -1,10 +1,7 @@
 """torch.compile's CUDA graph trees, which record each branch from a checkpoint of their pool."""
 
 import torch
-from support import require
 from torch._inductor import cudagraph_trees
-
-from treering import simulation
 
 
 def run_branches(**options):
@@ -35,5 +32,4 @@ def check_cudagraphs_backend():
 
 
 def check_reduce_overhead():
-    require(not simulation.active(), "a GPU, for generated kernels")
     return run_branches(mode="reduce-overhead")

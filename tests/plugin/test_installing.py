@@ -128,8 +128,13 @@ def test_no_driver_points_to_the_simulator(run_python):
 
 
 def test_no_gpu_points_to_the_simulator(run_python):
-    script = "import torch, treering; treering.install(); torch.empty(1, device='cuda')"
-    run = run_python(script, env={"CUDA_VISIBLE_DEVICES": ""}, status=1)
+    script = """
+        import os, torch, treering
+        treering.install()
+        os.putenv("TREERING_SIM_DEVICES", "0")  # which only the simulator sees
+        torch.empty(1, device="cuda")
+    """
+    run = run_python(script, status=1)
     assert "finds no GPU" in run.stderr and "--simulate" in run.stderr
 
 

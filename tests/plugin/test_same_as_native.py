@@ -18,7 +18,7 @@ ONE_PROCESS = (
     "peers",
 )
 # Everything else must run on the simulator, given a recent enough PyTorch.
-GPU_ONLY = {"compiled.reduce_overhead", "ranks.nccl_in_a_graph", "ranks.nccl_registers_a_pool"}
+GPU_ONLY = {"ranks.nccl_in_a_graph", "ranks.nccl_registers_a_pool"}
 
 
 def checks_in(*groups):

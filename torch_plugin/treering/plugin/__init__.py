@@ -60,6 +60,8 @@ def install() -> None:
             return
         _require_unstarted_cuda()
         _require_driver()
+        if choice.allocator == "treering":
+            environment.drop_refused_options()
         _backend = _select(choice)
         environment.protect_nccl(_backend.mode != "watch")
         first, _choice = _choice is None, choice

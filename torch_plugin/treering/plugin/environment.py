@@ -12,10 +12,10 @@ from treering.render.terminal import print_notice
 # In PyTorch's order of precedence.
 _CONFIG_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _FRACTION = "per_process_memory_fraction"
-_SETTERS = (
-    "_accelerator_setAllocatorSettings",
-    "_cuda_cudaCachingAllocator_set_allocator_settings",
-)
+_SETTER = "_accelerator_setAllocatorSettings"
+if not hasattr(torch._C, _SETTER):
+    _SETTER = "_cuda_cudaCachingAllocator_set_allocator_settings"
+_set_options: Callable[[str], None] = getattr(torch._C, _SETTER)
 _GRAPH_REGISTER = "NCCL_GRAPH_REGISTER"
 _REGISTER_HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 # Lets a rank tell the value that its launcher's treering set from one that the user did.
@@ -65,47 +65,48 @@ def _say_once(text: str) -> None:
         print_notice(text)
 
 
-def _setter_name() -> str:
-    return next(name for name in _SETTERS if hasattr(torch._C, name))
-
-
-def _drop_refused_options(setter: Callable[[str], None]) -> None:
+def drop_refused_options() -> None:
     """PyTorch still parses the variable when it first pins memory. It would then fail on a
-    mistake, and on any `backend`, which it expects to find running."""
-    for worth_keeping in (("pinned_", _FRACTION), ()):
-        variable, text = _config()
-        try:
-            if text:
-                setter(text)
-            return
-        except (RuntimeError, ValueError, IndexError) as error:
-            if not worth_keeping:
-                _say_once(f"ignoring all of {variable}: {str(error).splitlines()[0]}")
-            options = _options(text).items()
-            os.environ[variable] = ",".join(
-                f"{key}:{value}" for key, value in options if key.startswith(worth_keeping)
-            )
+    mistake, and on any `backend`, which it expects to find running. This parses it sooner."""
+    variable, text = _config()
+    if not text or _refusal(text) is None:
+        return
+    _report_ignored(variable, text, honoured=(_FRACTION,))
+    options = _options(text).items()
+    os.environ[variable] = ",".join(
+        f"{key}:{value}" for key, value in options if key.startswith(("pinned_", _FRACTION))
+    )
+    if reason := _refusal(os.environ[variable]):
+        _say_once(f"ignoring the rest of {variable} too: {reason}")
+        os.environ[variable] = ""
+
+
+def _refusal(text: str) -> str | None:
+    try:
+        _set_options(text)
+    except (RuntimeError, ValueError, IndexError) as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def report_ignored_options(fraction_is_honoured: bool, still_ours: Callable[[], bool]) -> None:
     """Names the options that treering has no use for, now and whenever the script sets more."""
     _report_ignored(*_config(), honoured=(_FRACTION,) if fraction_is_honoured else ())
-    setter = getattr(torch._C, _setter_name())
-    _drop_refused_options(setter)
+    drop_refused_options()
 
     def set_and_report(text: str) -> None:
-        setter(text)
+        _set_options(text)
         if still_ours():
             _report_ignored("the script's allocator settings", text, honoured=())
 
-    setattr(torch._C, _setter_name(), set_and_report)
+    setattr(torch._C, _SETTER, set_and_report)
 
 
 def use_expandable_segments() -> None:
     """Switches them on in PyTorch's allocator, and keeps the user's other options."""
     options = {**_options(_config()[1]), "expandable_segments": "True"}
     options.pop("backend", None)
-    getattr(torch._C, _setter_name())(",".join(f"{key}:{value}" for key, value in options.items()))
+    _set_options(",".join(f"{key}:{value}" for key, value in options.items()))
 
 
 def uses_expandable_segments() -> bool:
