@@ -18,3 +18,18 @@ SIM_DOES_NOTHING(cuptiActivityPopExternalCorrelationId)
 SIM_DOES_NOTHING(cuptiActivityRegisterCallbacks)
 SIM_DOES_NOTHING(cuptiActivityRegisterTimestampCallback)
 SIM_DOES_NOTHING(cuptiActivitySetAttribute)
+
+SIM_EXPORT int cuptiGetResultString(int status, const char **text) {
+    *text = status == 0 ? "CUPTI_SUCCESS" : "CUPTI_ERROR_UNKNOWN";
+    return 0;
+}
+
+SIM_EXPORT int cuptiGetVersion(uint32_t *version) {
+    *version = 130000;
+    return 0;
+}
+
+SIM_EXPORT int cuptiGetCallbackName(int domain, uint32_t callback, const char **name) {
+    *name = "unknown";
+    return 0;
+}

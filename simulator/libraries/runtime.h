@@ -21,10 +21,10 @@ static inline CUresult sim_runtime_result(CUresult result) {
 }
 
 /* Defines a runtime function that needs `setup` to succeed, and then returns `call`. */
-#define SIM_RUNTIME_AFTER(setup, name, parameters, call)                 \
-    SIM_EXPORT CUresult name parameters {                                \
-        CUresult ready = (setup);                                        \
-        return sim_runtime_result(ready != CUDA_SUCCESS ? ready : call); \
+#define SIM_RUNTIME_AFTER(setup, name, parameters, call)                   \
+    SIM_EXPORT CUresult name parameters {                                  \
+        CUresult ready = (setup);                                          \
+        return sim_runtime_result(ready != CUDA_SUCCESS ? ready : (call)); \
     }
 
 #define SIM_RUNTIME(name, parameters, call) \

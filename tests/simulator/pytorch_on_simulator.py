@@ -190,7 +190,7 @@ def see_nccl_refuse():
 
 
 def receive(queue, done):
-    tensor = queue.get()
+    tensor = queue.get(timeout=600)
     tensor[100:].copy_(tensor[:100].cpu())
     torch.cuda.synchronize()
     done.put(torch.cuda.mem_get_info()[0])
