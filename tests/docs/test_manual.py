@@ -12,17 +12,21 @@ from treering import schema, settings
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-WALK_THROUGHS = ["README.md", "docs/cli.md", "docs/python-api.md"]
-BLOCK = re.compile(r'^```(sh|python)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+WALK_THROUGHS = ["README.md", "docs/cli.md", "docs/python-api.md", "docs/replay.md"]
+BLOCK = re.compile(
+    r'^```(sh|console|python)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL
+)
 
 
 @pytest.mark.parametrize("page", WALK_THROUGHS)
 def test_commands_and_examples_work(page, run_treering, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copy(ROOT / "examples" / "train.py", tmp_path)
     commands = []
     for language, title, code in BLOCK.findall((ROOT / page).read_text()):
-        if language == "sh":
-            lines = (shlex.split(line, comments=True) for line in code.splitlines())
+        if language != "python":
+            typed = re.findall(r"^\$ (.*)" if language == "console" else ".+", code, re.MULTILINE)
+            lines = (shlex.split(line, comments=True) for line in typed)
             commands += [words[1:] for words in lines if words[:1] == ["treering"]]
             continue
         name = title or f"example{len(commands)}.py"
@@ -59,6 +63,17 @@ def broken_links(page):
 
 def test_links_lead_somewhere():
     assert [link for page in PAGES for link in broken_links(page)] == []
+
+
+def test_the_flags_and_targets_that_any_page_names_exist(run_treering):
+    manual = "\n".join(page.read_text() for page in PAGES)
+    mentions = re.findall(r"treering (run|report|replay|doctor|build)((?: --[^\s`]+)+)", manual)
+    helps = {command: run_treering(command, "--help").stdout for command in dict(mentions)}
+    flags = {(command, f) for command, words in mentions for f in re.findall(r"--[a-z-]+", words)}
+    assert {(command, flag) for command, flag in flags if flag not in helps[command]} == set()
+    makefiles = "\n".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("make/*.mk")])
+    targets = set(re.findall(r"^([a-z-]+):", makefiles, re.MULTILINE))
+    assert set(re.findall(r"`make ([a-z-]+)", manual)) - targets == set()
 
 
 def test_every_setting_and_field_is_documented():
