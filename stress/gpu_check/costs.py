@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ctypes import byref, c_uint64
 
 from driver import MIB, NOT_READY, Driver
-from kernels import Kernels
+from launcher import Kernels
 from outcomes import Outcome, measured, outcome_of, publish
 
 SIZES_MIB = 2, 4, 8, 16, 32, 64, 128

@@ -8,7 +8,7 @@ import struct
 from ctypes import byref
 
 from driver import MIB, Driver
-from kernels import DEPENDENT_LAUNCH_CAPABILITY, Kernels
+from launcher import DEPENDENT_LAUNCH_CAPABILITY, Kernels
 from outcomes import (
     NO_KERNELS,
     Failed,

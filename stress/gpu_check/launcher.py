@@ -42,7 +42,7 @@ def compile_for(capability: int) -> bytes:
     if nvcc is None:
         raise Skipped("needs nvcc")
     with tempfile.TemporaryDirectory() as directory:
-        source, image = Path(__file__).with_suffix(".cu"), Path(directory, "kernels.cubin")
+        source, image = Path(__file__).with_name("kernels.cu"), Path(directory, "kernels.cubin")
         command = [nvcc, "-cubin", f"-arch=sm_{capability}", "-o", str(image), str(source)]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
