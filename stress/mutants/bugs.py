@@ -125,8 +125,8 @@ BUGS = (
     Bug(
         "give up without waiting for recorded streams",
         "refill.c",
-        "tr_finish_pending(heap, true);",
-        "",
+        "TREERING_OUT_OF_MEMORY) { tr_finish_pending(heap, true);",
+        "TREERING_OUT_OF_MEMORY) {",
     ),
     Bug(
         "forget to release a page that could not be mapped",
