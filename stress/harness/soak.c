@@ -9,6 +9,8 @@
 #include "run.h"
 
 enum { PARTS = 10, PHASE_OPERATIONS = 5000 };
+/* A shorter run is still meeting new kinds of phase in its second half. */
+enum { LEAST_JUDGED_OPERATIONS = 10000000 };
 enum resource { HOST_KIB, PROCESS_KIB, HANDLES, MAPPINGS, ADDRESS_MIB, EVENTS, RESOURCE_COUNT };
 
 static const struct {
@@ -102,7 +104,12 @@ void run_soak(struct run *run) {
         keep_most(&busy[part * 2 / PARTS], most);
         keep_most(&emptied[part * 2 / PARTS], measure(world));
     }
-    require_level("at most", busy);
-    require_level("of the emptied allocator", emptied);
+    if (run->operations >= LEAST_JUDGED_OPERATIONS) {
+        require_level("at most", busy);
+        require_level("of the emptied allocator", emptied);
+    } else {
+        fprintf(stderr, "Too short to judge whether these level off: that takes %d operations.\n",
+                LEAST_JUDGED_OPERATIONS);
+    }
     world_destroy(world, &run->tally);
 }

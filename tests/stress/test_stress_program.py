@@ -46,6 +46,7 @@ def test_a_soak_keeps_one_allocator_and_measures_it_ten_times():
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["allocators"] == 1
     assert result.stderr.count("emptied") == 10
+    assert "Too short to judge" in result.stderr
 
 
 @pytest.mark.parametrize(
