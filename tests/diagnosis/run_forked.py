@@ -1,8 +1,8 @@
 """Runs each script in a child forked after PyTorch's import, which costs more than most scripts.
 
 Start it under `treering run --report report.json`. NAME.py leaves NAME.json, NAME.out and NAME.err.
-NAME.py:WORD passes an argument, and is named NAME-WORD. +MODULE imports a module for all that follow.
-The last line printed is each script's exit status.
+NAME.py:WORD passes an argument, and is named NAME-WORD. +MODULE imports a module for all that
+follow. The last line printed is each script's exit status.
 """
 
 import importlib

@@ -122,14 +122,18 @@ def test_bounded_noise_is_hardly_ever_a_leak(series, length):
 def test_an_irregular_leak_is_nearly_always_found(chance, noise):
     def series(rng):
         kept = 0
-        return [(kept := kept + (rng.random() < chance)) + rng.randint(0, noise) for _ in range(300)]
+        return [
+            (kept := kept + (rng.random() < chance)) + rng.randint(0, noise) for _ in range(300)
+        ]
 
     verdicts = [verdict_of(series(random.Random(seed))) for seed in range(100)]
     assert verdicts.count("leak") >= 95
 
 
 def test_evaluation_neither_ends_a_training_leak_nor_dilutes_it():
-    verdict, (growth,) = judged(trend_of([min(n, 80) for n in range(1, 201)], trains=lambda n: n <= 80))
+    verdict, (growth,) = judged(
+        trend_of([min(n, 80) for n in range(1, 201)], trains=lambda n: n <= 80)
+    )
     assert (verdict, growth.bytes_per_generation) == ("leak", BLOCK)
 
 

@@ -39,7 +39,10 @@ def test_a_job_can_catch_it_and_go_on(jobs):
     assert job.stdout.startswith("CUDA out of memory. Tried to allocate")
     assert "treering: The step is too large" in job.stdout
     assert (job.status, job.report["verdict"], job.report["generations"]) == (0, "clean", 30)
-    assert (job.report["out_of_memory"]["generation"], job.report["out_of_memory"]["count"]) == (4, 1)
+    assert (job.report["out_of_memory"]["generation"], job.report["out_of_memory"]["count"]) == (
+        4,
+        1,
+    )
 
 
 def test_a_worker_that_cannot_get_a_context_is_named(run_script):
@@ -56,8 +59,8 @@ def test_a_worker_that_cannot_get_a_context_is_named(run_script):
 
         if __name__ == "__main__":
             weights = torch.empty(900 << 20, dtype=torch.uint8, device="cuda")
-            loader = torch.utils.data.DataLoader(Scans(), 2, num_workers=1, multiprocessing_context="spawn")
-            list(loader)
+            torch.multiprocessing.set_start_method("spawn")
+            list(torch.utils.data.DataLoader(Scans(), batch_size=2, num_workers=1))
         """,
         size="1GiB",
         status=1,

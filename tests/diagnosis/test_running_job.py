@@ -68,7 +68,11 @@ def watched(run_jobs):
 )
 def test_generations(jobs, name, generations, ticks, verdict):
     report = jobs[f"loops-{name}"].report
-    assert (report["generations"], report["ticks"], report["verdict"]) == (generations, ticks, verdict)
+    assert (report["generations"], report["ticks"], report["verdict"]) == (
+        generations,
+        ticks,
+        verdict,
+    )
     assert ("treering.step()" in report["summary"]) == (verdict == "inconclusive")
     assert report["warnings"] == report["missing"] == []
 
@@ -145,7 +149,9 @@ def test_the_jobs_own_exception_passes_through_a_tick(jobs):
     assert "ZeroDivisionError: injected" in job.stderr
 
 
-@pytest.mark.parametrize(("name", "status"), [("forked_workers", 0), ("workers_forked_after_cuda", 1)])
+@pytest.mark.parametrize(
+    ("name", "status"), [("forked_workers", 0), ("workers_forked_after_cuda", 1)]
+)
 def test_cuda_in_forked_workers(jobs, name, status):
     job = jobs[f"loops-{name}"]
     warning = job.warnings["cuda_in_dataloader_worker"]
@@ -173,7 +179,9 @@ def test_diagnosis_runs_none_of_the_jobs_code_and_keeps_nothing(jobs):
         "collects": False,
     }
     assert job.report["missing"] == []
-    assert "main() local box.kept[*][*]" in {finding["holder"] for finding in job.report["findings"]}
+    assert "main() local box.kept[*][*]" in {
+        finding["holder"] for finding in job.report["findings"]
+    }
 
 
 def test_the_compiler_sees_the_same_as_without_treering(run_script, run_command):

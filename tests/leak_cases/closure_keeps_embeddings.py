@@ -1,4 +1,4 @@
-"""A tracker made by a factory remembers everything that it is given. Only its closure has the list."""
+"""A tracker from a factory remembers all that it is given. Only its closure has the list."""
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-"""Greedy decoding feeds the whole growing sequence back in. It gets longer because it is the work."""
+"""Greedy decoding feeds the whole sequence back in. It gets longer because that is the work."""
 
 import torch
 from torch import nn

@@ -28,7 +28,9 @@ def noted(name):
 SPECIAL = ("getattr", "repr", "str", "eq", "len", "iter", "bool", "getitem", "instancecheck")
 TRAPS = {f"__{name}__": noted(name) for name in SPECIAL} | {"__hash__": object.__hash__}
 PROPERTIES = {name: property(noted(name)) for name in ("__class__", "__dict__", "__name__")}
-Meta = type("Meta", (type,), {**TRAPS, "__hash__": noted("hash"), "__name__": PROPERTIES["__name__"]})
+Meta = type(
+    "Meta", (type,), {**TRAPS, "__hash__": noted("hash"), "__name__": PROPERTIES["__name__"]}
+)
 Base = type("Base", (), {})
 Box = Meta("Box", (Base,), TRAPS | PROPERTIES)
 Sequence = Meta("Sequence", (list,), TRAPS)
@@ -50,7 +52,12 @@ def unpack(packed):
 
 def random_states():
     cuda = torch.cuda.get_rng_state().tolist()
-    return random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist(), cuda
+    return (
+        random.getstate(),
+        numpy.random.get_state()[1].tolist(),
+        torch.get_rng_state().tolist(),
+        cuda,
+    )
 
 
 def main():

@@ -84,7 +84,8 @@ class BreadthFirstSearch {
         }
     }
 
-    void spread_from(const std::vector<PyObject *> &roots, std::ptrdiff_t tier, bool enters_classes) {
+    void spread_from(const std::vector<PyObject *> &roots, std::ptrdiff_t tier,
+                     bool enters_classes) {
         size_t next = reached_.size();
         for (PyObject *root : roots) {
             if (seen_.insert(root)) {

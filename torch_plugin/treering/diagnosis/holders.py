@@ -100,7 +100,9 @@ class _Pass:
                     return
                 if block := self._blocks.pop(extent.block_address, None):
                     nearest, *tied = (
-                        self._routes.to(number) if number >= 0 else self._routes.to_gradient(~number)
+                        self._routes.to(number)
+                        if number >= 0
+                        else self._routes.to_gradient(~number)
                         for number in numbers
                     )
                     yield Hit(block, nearest, "autograd_graph", tuple(tied))

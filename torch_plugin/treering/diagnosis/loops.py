@@ -102,7 +102,9 @@ def _uses_in_loops(code: CodeType) -> dict[str, list[_Use]]:
         depth = sum(instruction.offset in loop for loop in loops)
         if depth and any(scope in instruction.opname for scope in _VARIABLE_SCOPES):
             # From Python 3.13 one instruction can do two things, as STORE_FAST_LOAD_FAST does.
-            names = instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+            names = (
+                instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+            )
             actions = re.findall("LOAD|STORE", instruction.opname)
             appends = following.argval in ("append", "extend")
             for name, action in zip(names, actions, strict=False):

@@ -74,8 +74,11 @@ class SigtermHandler:
         if self._previous is signal.SIG_DFL:
             shim.bound_sigterm_delay(_SIGTERM_GRACE_SECONDS)
 
+    def _is_installed(self) -> bool:
+        return signal.getsignal(signal.SIGTERM) is self
+
     def uninstall(self) -> None:
-        if signal.getsignal(signal.SIGTERM) is self:
+        if self._is_installed():
             with contextlib.suppress(ValueError):  # not on the main thread
                 signal.signal(signal.SIGTERM, self._previous)
 
@@ -84,7 +87,7 @@ class SigtermHandler:
             if callable(self._previous):
                 self._previous(number, frame)
             # A later handler that calls its predecessor would not have called the default action.
-            elif signal.getsignal(signal.SIGTERM) is self:
+            elif self._is_installed():
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGTERM)
 

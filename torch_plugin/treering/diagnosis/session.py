@@ -190,7 +190,8 @@ class Session:
 
     def metrics(self) -> dict[str, float]:
         with self._exclusive():
-            memory = self._accounts and reporting.memory(self._accounts, with_capacity=False)
+            accounts = self._accounts
+            memory = reporting.memory(accounts, with_capacity=False) if accounts else None
             findings = self._review.findings if self._review else []
             return reporting.metrics(self._clock.generation, memory, findings)
 

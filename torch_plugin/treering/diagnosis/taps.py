@@ -21,7 +21,8 @@ _DYNAMO: Any = torch._C._dynamo.eval_frame
 
 
 def _optimizer_classes(base: type = torch.optim.Optimizer) -> Iterator[type]:
-    for subclass in type.__subclasses__(base):
+    subclasses: list[type] = type.__subclasses__(base)
+    for subclass in subclasses:
         yield subclass
         yield from _optimizer_classes(subclass)
 

@@ -58,7 +58,7 @@ def _run_worker(path: str, *arguments: Any, **keywords: Any) -> None:
         _write_note(path, responsible_line(sys._getframe()), workers)
         start_cuda()
 
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         _write_note(path, _first_cuda_line, workers)
     else:
         torch.cuda._lazy_init = note_and_start_cuda
