@@ -189,7 +189,7 @@ class Report(TypedDict):
     """None where nothing counts the calls: in watch mode on a GPU."""
     cohorts: list[Cohort]
     """Which generations still hold memory, oldest first. At most 33. This and `live_sites` are as
-    of the last step if most memory has gone since, as when the loop's function has returned."""
+    of the last step if a leak has gone since, as when the loop's function has returned."""
     live_sites: list[Site]
     """The ten lines that hold the most."""
     timeline: Timeline

@@ -211,12 +211,8 @@ class History:
         if (host_bytes := core.host_heap_bytes()) is not None:
             self.host_heap.observe(self._closed, host_bytes, host_bytes)
 
-    def holdings(self) -> tuple[Sample, Holdings]:
-        """The unfinished generation's sample, and what is live.
-
-        If most has gone since the last survey, the loop's function has probably returned. What was
-        live at that survey says more then, and is given instead.
-        """
+    def holdings(self, *, as_of_last_step: bool) -> tuple[Sample, Holdings]:
+        """The unfinished generation's sample, and what is live now or was at the last survey."""
         turns = [self.accounts.ledger.turn(device) for device in self.accounts.ledger.devices()]
         census = self._census_now()
         sample = Sample(
@@ -227,7 +223,7 @@ class History:
             [size_bytes for size_bytes, _ in self._bands(census)],
         )
         by_origin = {origin: all_bytes for origin, _, _, all_bytes in census.changes(0)}
-        if 2 * sum(by_origin.values()) < sum(self._surveyed_bytes.values()):
+        if as_of_last_step:
             census, by_origin = self._survey_census, self._surveyed_bytes
         lines = [(self._trend(origin).line, size) for origin, size in by_origin.items() if size]
         return sample, Holdings(self._bands(census), lines)

@@ -54,6 +54,11 @@ class Part:
         return round(self.ramp.gained_bytes * self.share)
 
     @property
+    def is_gone(self) -> bool:
+        """Whether it has been freed since the last survey."""
+        return self.trend.live_bytes < self.ramp.gained_bytes / 2
+
+    @property
     def is_one_growing_block(self) -> bool:
         return self.staircase is self.trend.all_bytes
 
@@ -224,12 +229,11 @@ def _in_view_of_holder(part: Part, now: Moment, room_bytes: float) -> Part | Non
     if holder.fullness and part.trend.bytes_at_search / holder.fullness <= room_bytes:
         return None
     if part.kind == "leak" and room_bytes > 0:
-        is_gone = part.trend.live_bytes < ramp.gained_bytes / 2
         # A function's variables go when it returns. That ends a leak, and does not excuse it.
         is_final_pass = not ramp.in_training and 2 * ramp.duration < now.generation
         was_let_go = holder.scope in (Scope.GLOBAL, Scope.LIBRARY_LOCAL) or is_final_pass
         are_results = is_final_pass and now.trained and ramp.gained_bytes < _SMALL_RESULTS_BYTES
-        if (is_gone and was_let_go) or are_results or holder.purpose is Purpose.DECODING_CACHE:
+        if (part.is_gone and was_let_go) or are_results or holder.purpose is Purpose.DECODING_CACHE:
             if ramp.rises < _BUILDUP_RISES:
                 return None
             part = replace(part, kind="buildup")

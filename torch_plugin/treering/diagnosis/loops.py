@@ -6,12 +6,15 @@ import inspect
 import itertools
 import re
 import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from treering.diagnosis.authors import Author, author_of, stack
 from treering.diagnosis.turns import Place
 
+_T = TypeVar("_T")
+_MOST_REMEMBERED = 1024
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _VARIABLE_SCOPES = ("_FAST", "_NAME", "_DEREF", "_GLOBAL")
 _HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW")
@@ -26,7 +29,22 @@ _TRACERS = (
 )
 
 
-@functools.lru_cache(maxsize=1024)
+def _remembered(function: Callable[[CodeType], _T]) -> Callable[[CodeType], _T]:
+    """By identity: generated code can have constants that must not, or cannot, be hashed."""
+    known: dict[int, tuple[CodeType, _T]] = {}
+
+    @functools.wraps(function)
+    def remembering(code: CodeType) -> _T:
+        if id(code) not in known:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[id(code)] = code, function(code)
+        return known[id(code)][1]
+
+    return remembering
+
+
+@_remembered
 def loop_ranges(code: CodeType) -> tuple[range, ...]:
     """The offsets that each loop covers, outer loops first."""
     instructions = list(dis.get_instructions(code))
@@ -92,7 +110,7 @@ class _Use(NamedTuple):
     appends: bool
 
 
-@functools.lru_cache(maxsize=64)
+@_remembered
 def _uses_in_loops(code: CodeType) -> dict[str, list[_Use]]:
     uses: dict[str, list[_Use]] = {}
     line, starts = code.co_firstlineno, dict(dis.findlinestarts(code))

@@ -115,10 +115,10 @@ def add_accounts(report: schema.Report, accounts: Accounts, review: Review | Non
         report["driver"] = driver
 
 
-def add_history(report: schema.Report, history: History) -> None:
+def add_history(report: schema.Report, history: History, *, as_of_last_step: bool) -> None:
     generation = history.now.generation
     width = band_generations(generation)
-    sample, holdings = history.holdings()
+    sample, holdings = history.holdings(as_of_last_step=as_of_last_step)
     report["timeline"] = history.timeline.columns(sample)
     report["live_sites"] = statements.sites(holdings.lines, _MOST_LIVE_SITES)
     report["cohorts"] = [

@@ -11,6 +11,7 @@ _MOST_SITES = 10
 _SHORTEST_INTERVAL = 8
 _LONGEST_INTERVAL = 256
 _WARNING_GENERATIONS = 40
+_SLOW_WARNING_GENERATIONS = 100
 _PATIENT_WARNING_GENERATIONS = 2000
 _WARNING_STEPS_LEFT = 10_000_000
 # A job that has gone on for longer than this since running out of memory has recovered.
@@ -78,7 +79,8 @@ class Review:
         is_doubtful = may_be_one_turn or growth.main.holder.scope is Scope.LIBRARY_LOCAL
         if is_doubtful or steps_left > _WARNING_STEPS_LEFT:
             return ramp.duration >= _PATIENT_WARNING_GENERATIONS
-        return ramp.duration >= _WARNING_GENERATIONS
+        is_slow = steps_left > _WARNING_STEPS_LEFT // 10
+        return ramp.duration >= (_SLOW_WARNING_GENERATIONS if is_slow else _WARNING_GENERATIONS)
 
     def explain_driver_failure(self, device: int) -> str:
         """For a failure of the driver's or a library's own request."""
@@ -126,8 +128,10 @@ class Review:
         return self._out_of_memory["message"]
 
     def add_to(self, report: schema.Report, *, is_asked_for: bool) -> None:
-        reporting.add_history(report, self.history)
-        self.update(must_search=is_asked_for)
+        growths = self.update(must_search=is_asked_for)
+        # The loop's function has returned, and what is live now would not show the leak.
+        is_gone = any(growth.kind == "leak" and growth.main.is_gone for growth in growths)
+        reporting.add_history(report, self.history, as_of_last_step=is_gone)
         report["verdict"], report["findings"] = self.verdict, self.findings
         report["out_of_memory"] = self._out_of_memory
         if self.history.accounts.ledger.devices():
