@@ -53,9 +53,9 @@ sanitize: $(VENV)/has-build ## short runs under the address, undefined and threa
 
 # $(call run_fuzzer,NAME,COMMAND,RUNS,OPTIONS) tries that many inputs from an empty corpus, or
 # builds on the corpus for FUZZ_SECONDS.
-run_fuzzer = $(if $(FUZZ_SECONDS),,rm -rf build/fuzz/$(1);) mkdir -p build/fuzz/$(1); \
+run_fuzzer = $(if $(FUZZ_SECONDS),,rm -rf build/corpus/$(1);) mkdir -p build/corpus/$(1); \
   echo "Fuzzing $(1), with the log in build/fuzz/$(1).log"; \
-  $(2) build/fuzz/$(1) -seed=$(fixed_seed) -artifact_prefix=build/fuzz/$(1)- -timeout=120 $(4) \
+  $(2) build/corpus/$(1) -seed=$(fixed_seed) -artifact_prefix=build/fuzz/$(1)- -timeout=120 $(4) \
     $(if $(FUZZ_SECONDS),-max_total_time=$(FUZZ_SECONDS),-runs=$(3)) >build/fuzz/$(1).log 2>&1 && \
   grep ^Done build/fuzz/$(1).log || { tail -n 60 build/fuzz/$(1).log; exit 1; }
 
