@@ -222,7 +222,8 @@ void model_observe(void *context, const treering_event *event) {
 uint64_t model_free_page_bytes(struct model *model, int device) {
     const struct pages *pages = &model->devices[device].pages;
     uint64_t free_bytes = 0;
-    for (const struct page *page = pages->items; page != pages->items + pages->count; page++) {
+    for (size_t i = 0; i < pages->count; i++) {
+        const struct page *page = &pages->items[i];
         bool pooled = page->pool && slot_of(model, page->pool)->open == page->pool;
         if (page->live_count == 0 && !pooled && !(page->pool & POOL_IS_BACKED)) {
             free_bytes += page->size_bytes;
