@@ -18,6 +18,7 @@ class OwnAllocator:
 
     def __init__(self, budget_bytes=1 << 40):
         self.segments = {}
+        self.garbage = []
         self.budget_bytes = budget_bytes
         self._functions = (
             ctypes.CFUNCTYPE(ctypes.c_void_p, *SIGNATURE)(self._allocate),
@@ -27,6 +28,7 @@ class OwnAllocator:
         self.allocator = torch._C._cuda_customAllocator(*addresses)
 
     def _allocate(self, size_bytes, device, stream):
+        self.garbage.clear()
         if sum(self.segments.values()) + size_bytes > self.budget_bytes:
             return None
         pointer = ctypes.c_void_p()
@@ -96,6 +98,17 @@ def check_own_allocator_runs_out():
         assert isinstance(error_of(block, 24 * MIB), torch.OutOfMemoryError)
     del kept, pool
     return own.segments
+
+
+def check_own_allocator_may_free_a_tensor():
+    """One written in Python can, whenever the collector runs."""
+    own = OwnAllocator()
+    own.garbage.append(block(3 * MIB))
+    pool = torch.cuda.MemPool(own.allocator)
+    with torch.cuda.use_mem_pool(pool):
+        block(1000)
+    del pool
+    return own.garbage, torch.cuda.memory_allocated()
 
 
 def check_use_on_oom():

@@ -33,6 +33,7 @@ STOCK = """
     from support import MIB, block, busy, error_of, is_marked, limited_to, mark, violations
 
     torch.cuda.memory.change_current_allocator(treering.allocator())
+    torch.ones(3).pin_memory()  # starts the allocator, but not through Python
     facts = {"backend": torch.cuda.get_allocator_backend(), "empty": block(0).data_ptr()}
     source, copy, side = mark(block(3 * MIB), 1), block(3 * MIB), torch.cuda.Stream()
     with busy(side):
@@ -54,9 +55,6 @@ STOCK = """
     free_bytes = torch.cuda.mem_get_info()[0]
     torch.cuda.empty_cache()
     facts["returned"] = torch.cuda.mem_get_info()[0] - free_bytes >= 190 * MIB
-    for _ in range(60):
-        others.append(block(4 * MIB))
-        treering.step()
     with torch.cuda.stream(side):
         facts["graph"] = str(error_of(torch.cuda.CUDAGraph().capture_begin))
     facts["violations"] = violations()
@@ -99,8 +97,8 @@ def test_the_stock_route_refuses_graphs(stock):
     assert "need treering's compiled shim" in stock.json["graph"]
 
 
-def test_the_stock_route_still_finds_leaks(stock):
-    assert (stock.report["allocator"], stock.report["verdict"]) == ("treering", "leak")
+def test_the_stock_route_reports_that_it_cannot_judge(stock):
+    assert (stock.report["allocator"], stock.report["verdict"]) == ("treering", "inconclusive")
 
 
 def test_with_neither_compiler_nor_vmm_the_job_still_runs(run_script, tmp_path):

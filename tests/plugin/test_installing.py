@@ -106,17 +106,18 @@ def test_the_users_nccl_setting_is_kept(spelled_out):
 def test_installing_too_late_says_so_and_changes_nothing(run_python):
     run = run_python("""
         import json, torch, treering
-        kept, errors = torch.empty(1024, device="cuda"), []
-        for way_in in (treering.install, treering.allocator):
+        kept, errors = torch.ones(1024).pin_memory(), []
+        for way_in in (treering.install, treering.install, treering.allocator):
             try:
                 way_in()
             except treering.TreeringError as error:
                 errors.append(str(error))
+            kept = kept.cuda()
         state = torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated()
         print(json.dumps([errors, *state]))
     """)
     errors, *state = run.json
-    assert len(errors) == 2
+    assert len(errors) == 3
     assert all("already started" in error and "before the first" in error for error in errors)
     assert state == ["native", 4096]
 

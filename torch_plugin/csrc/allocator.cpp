@@ -80,6 +80,7 @@ class Allocator final : public VersionedAllocator {
         if (forked) {
             return;
         }
+        ipc::close_dropped();
         const history::Cause cause(caching::RecordContext::ALL);
         for (int device = 0; device < devices::count(); device++) {
             // A MemPool names itself as it is deleted.
@@ -274,7 +275,7 @@ class Allocator final : public VersionedAllocator {
         check(treering_pool_set_no_split(pools::find(device, id)));
     }
     void mark_capture(DeviceIndex device, bool begins) override {
-        check(begins ? treering_capture_begin(core, device) : treering_capture_end(core, device));
+        pools::mark_capture(device, begins);
     }
 };
 

@@ -11,9 +11,24 @@ struct Segments {
     std::mutex mutex;  // guards the members below; taken under the core's locks
     std::map<uintptr_t, Segment> by_address;
     int32_t next_order = 0;
+    std::vector<void *> deferred_frees;
 };
 
 thread_local std::exception_ptr source_error;
+thread_local bool inside_source = false;
+
+struct SourceCall {
+    SourceCall() {
+        frees_need_care++;
+        inside_source = true;
+    }
+    SourceCall(const SourceCall &) = delete;
+    SourceCall &operator=(const SourceCall &) = delete;
+    ~SourceCall() {
+        inside_source = false;
+        frees_need_care--;
+    }
+};
 
 void add_segment(void *base, size_t size_bytes, bool uncached) {
     auto &segments = immortal<Segments>();
@@ -30,6 +45,7 @@ void remove_segment(void *base) {
 }
 
 void *take_from_source(void *context, size_t size_bytes, int /*device*/, treering_stream stream) {
+    const SourceCall call;
     source_error = nullptr;
     try {
         // A graph may be capturing into this pool, which forbids cudaMalloc in the other modes.
@@ -49,6 +65,7 @@ void *take_from_source(void *context, size_t size_bytes, int /*device*/, treerin
 
 void return_to_source(void *context, void *base, size_t /*size_bytes*/, int /*device*/,
                       treering_stream /*stream*/) {
+    const SourceCall call;
     remove_segment(base);
     try {
         (*static_cast<Source *>(context))->raw_delete(base);
@@ -80,6 +97,36 @@ treering_backing backing_from(Source source) {
 void rethrow_source_error() {
     if (source_error) {
         std::rethrow_exception(std::exchange(source_error, nullptr));
+    }
+}
+
+void forget_source_error() {
+    source_error = nullptr;
+}
+
+bool defer_free(void *pointer) {
+    if (inside_source) {
+        auto &segments = immortal<Segments>();
+        const std::lock_guard lock(segments.mutex);
+        segments.deferred_frees.push_back(pointer);
+        frees_need_care++;
+    }
+    return inside_source;
+}
+
+void finish_deferred_frees() {
+    if (forked || frees_need_care == 0) {
+        return;
+    }
+    auto &segments = immortal<Segments>();
+    std::unique_lock lock(segments.mutex);
+    const std::vector<void *> waiting = std::exchange(segments.deferred_frees, {});
+    lock.unlock();
+    for (void *block : waiting) {
+        if (treering_free(core, block) == TREERING_INVALID_POINTER) {
+            free_uncached(block);
+        }
+        frees_need_care--;
     }
 }
 

@@ -7,6 +7,7 @@
 #include "devices.h"
 #include "foreign_memory.h"
 #include "page_server.h"
+#include "pools.h"
 
 namespace treering::ipc {
 namespace {
@@ -20,6 +21,7 @@ struct Imports {
     std::mutex mutex;  // guards the members below
     std::map<treering_import *, DeviceIndex> devices;
     std::map<DeviceIndex, std::set<DeviceIndex>> readers;
+    std::vector<treering_import *> dropped;
 };
 
 template <typename Value>
@@ -41,8 +43,9 @@ void unmap_pages(treering_import *mapping) {
     auto &imports = immortal<Imports>();
     std::unique_lock lock(imports.mutex);
     imports.devices.erase(mapping);
+    imports.dropped.push_back(mapping);
     lock.unlock();
-    (void)treering_import_close(mapping);
+    close_dropped();
 }
 
 std::shared_ptr<void> map_pages(const page_server::Pages &pages) {
@@ -93,6 +96,22 @@ std::shared_ptr<void> open(const std::string &handle) {
     page_server::Pages pages;
     page_server::redeem(ticket, pages);
     return map_pages(pages);
+}
+
+void close_dropped() {
+    if (pools::any_capture()) {
+        return;
+    }
+    auto &imports = immortal<Imports>();
+    std::unique_lock lock(imports.mutex);
+    for (treering_import *mapping : std::exchange(imports.dropped, {})) {
+        lock.unlock();
+        const treering_status status = treering_import_close(mapping);
+        lock.lock();
+        if (status != TREERING_OK) {
+            imports.dropped.push_back(mapping);
+        }
+    }
 }
 
 void enable_peer_access(DeviceIndex owner, DeviceIndex reader) {

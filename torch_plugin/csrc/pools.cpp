@@ -26,6 +26,8 @@ struct DevicePools {
     std::vector<Route> routes;
 };
 
+std::atomic<int> capture_count{0};
+
 DevicePools &pools_of(DeviceIndex device) {
     return immortal<std::array<DevicePools, TREERING_MAX_DEVICES>>().at(device);
 }
@@ -95,7 +97,7 @@ bool may_be_capturing(cudaStream_t stream) {
 }
 
 void note_capture(DeviceIndex device, Route &route) {
-    check(treering_capture_begin(core, device));
+    mark_capture(device, true);
     route.captures = true;
 }
 
@@ -116,7 +118,7 @@ void release(DeviceIndex device, MempoolId_t id) {
     }
     if (const auto abandoned = find_route(pools, id); abandoned != pools.routes.end()) {
         if (abandoned->captures) {
-            (void)treering_capture_end(core, device);
+            mark_capture(device, false);
         }
         pools.routes.erase(abandoned);
         set_detour(device, kRouted, !pools.routes.empty());
@@ -149,7 +151,7 @@ void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaSt
     // PyTorch makes this one call for graphs and for MemPools. A graph's filter accepts nothing
     // until its capture has begun, while a MemPool's accepts the calling thread at once.
     cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device);
-    const bool captures = !filter(stream);
+    const bool captures = !filter(stream) || may_be_capturing(stream);
 
     DevicePools &pools = pools_of(device);
     const std::lock_guard lock(pools.mutex);
@@ -172,8 +174,17 @@ void end_routing(DeviceIndex device, MempoolId_t id) {
     pools.routes.erase(route);
     set_detour(device, kRouted, !pools.routes.empty());
     if (captured) {
-        check(treering_capture_end(core, device));
+        mark_capture(device, false);
     }
+}
+
+void mark_capture(DeviceIndex device, bool begins) {
+    check(begins ? treering_capture_begin(core, device) : treering_capture_end(core, device));
+    capture_count += begins ? 1 : -1;
+}
+
+bool any_capture() {
+    return capture_count > 0;
 }
 
 treering_pool *route(DeviceIndex device, cudaStream_t stream) {

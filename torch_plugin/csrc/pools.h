@@ -21,6 +21,9 @@ bool has_source(const treering_pool *pool);
 // Retains the pool, and sends it the requests whose stream passes the filter.
 void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter);
 void end_routing(DeviceIndex device, MempoolId_t id);
+// Tells the core that a capture begins or has ended.
+void mark_capture(DeviceIndex device, bool begins);
+bool any_capture();
 // Null for the device's own heap.
 treering_pool *route(DeviceIndex device, cudaStream_t stream);
 

@@ -81,6 +81,8 @@ C10_NOINLINE void *serve_with_detours(treering_request request) {
     if (const treering_status status = attempt(request, &pointer); status != TREERING_OK) {
         pointer = recover(request, status);
     }
+    foreign_memory::forget_source_error();
+    foreign_memory::finish_deferred_frees();
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace()) {
         (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
     }
@@ -105,6 +107,10 @@ C10_NOINLINE c10::DataPtr allocate_with_detours(const treering_request &request)
 }
 
 C10_NOINLINE treering_status free_with_detours(void *pointer) {
+    if (foreign_memory::defer_free(pointer)) {
+        return TREERING_OK;
+    }
+    foreign_memory::finish_deferred_frees();
     if (const auto *sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer && pointer) {
         (*sanitizer)
             ->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<uintptr_t>(pointer));
@@ -118,8 +124,9 @@ C10_NOINLINE treering_status free_with_detours(void *pointer) {
 // down or failed, or after a fork, and then the next allocation says so.
 C10_ALWAYS_INLINE bool try_release(void *pointer) {
     // Recording is on for all devices or none.
-    const bool plain =
-        !(detours[0].load(std::memory_order_relaxed) & kRecorded) && !pytorch_is_listening();
+    const bool plain = !(detours[0].load(std::memory_order_relaxed) & kRecorded) &&
+                       foreign_memory::frees_need_care.load(std::memory_order_relaxed) == 0 &&
+                       !pytorch_is_listening();
     const treering_status status =
         C10_LIKELY(plain) ? treering_free(core, pointer) : free_with_detours(pointer);
     return C10_LIKELY(status != TREERING_INVALID_POINTER) || foreign_memory::free_uncached(pointer);

@@ -48,9 +48,13 @@ static bool is_used(int device) {
 static void note_device(int device) {
     pthread_mutex_lock(&peer_lock);
     for (int other = 0; other < TREERING_MAX_DEVICES; other++) {
-        if (other != device && is_used(other)) {
-            (void)treering_enable_peer_access(core, device, other);
-            (void)treering_enable_peer_access(core, other, device);
+        if (other != device && is_used(other) &&
+            (treering_enable_peer_access(core, device, other) != TREERING_OK ||
+             treering_enable_peer_access(core, other, device) != TREERING_OK)) {
+            fprintf(stderr,
+                    "treering: GPUs %d and %d have no peer access, so copies between them will "
+                    "fail without the compiled shim: %s\n",
+                    other, device, reason);
         }
     }
     atomic_fetch_or(&used_devices, (uint64_t)1 << device);

@@ -58,16 +58,23 @@ def install() -> None:
         choice = _current_choice()
         if choice == _choice and (_cuda_has_started() or not _displaced()):
             return
-        _require_unstarted_cuda()
+        if _cuda_has_started():
+            raise _too_late()
         _require_driver()
         if choice.allocator == "treering":
             environment.drop_refused_options()
-        _backend = _select(choice)
+        try:
+            _backend = _select(choice)
+        except RuntimeError as error:
+            # Pinning memory starts PyTorch's allocator without Python's knowing.
+            if "already initialized allocator" in str(error):
+                raise _too_late() from None
+            raise
         environment.protect_nccl(_backend.mode != "watch")
         first, _choice = _choice is None, choice
         if first:
             processes.pass_on_to_children()
-            _intercept_cuda_start()
+            _explain_failed_start()
             diagnosis.start(_backend.shim)
             torch.cuda._lazy_call(_on_cuda_start)
 
@@ -80,8 +87,6 @@ class _Installer(torch.cuda.memory._CUDAAllocator):
 
     def allocator(self) -> "torch._C._cuda_CUDAAllocator":
         install()
-        if _backend is not None and _backend.mode == "stock":
-            return stock.allocator()
         selected = torch._C._cuda_getAllocator()
         if selected is None:  # PyTorch would take that for an allocator, and crash
             raise TreeringError(
@@ -93,8 +98,8 @@ class _Installer(torch.cuda.memory._CUDAAllocator):
 
 def allocator() -> torch.cuda.memory._CUDAAllocator:
     """Changes nothing until it is passed to change_current_allocator."""
-    if _choice is None:
-        _require_unstarted_cuda()
+    if _choice is None and _cuda_has_started():
+        raise _too_late()
     return _Installer()
 
 
@@ -118,18 +123,16 @@ def _cuda_has_started() -> bool:
     return bool(torch.cuda.is_initialized() or torch.cuda._initialized)  # the latter after a fork
 
 
-def _require_unstarted_cuda() -> None:
-    if not _cuda_has_started():
-        return
+def _too_late() -> TreeringError:
     if _choice is not None:
-        raise TreeringError(
+        return TreeringError(
             "allocator, stitching and shared_pages cannot change after CUDA has started. Give them "
             "to the first treering.install(), or to `treering run`."
         )
-    raise TreeringError(
+    return TreeringError(
         "CUDA has already started, and PyTorch cannot change its allocator after that. Call "
-        "treering.install() before the first use of CUDA (in a notebook, restart the kernel "
-        "first), or start the script with `treering run`."
+        "treering.install() before the first use of CUDA or of pinned memory (in a notebook, "
+        "restart the kernel first), or start the script with `treering run`."
     )
 
 
@@ -140,28 +143,24 @@ def _require_driver() -> None:
         machine.load_driver()
 
 
-def _intercept_cuda_start() -> None:
+def _explain_failed_start() -> None:
     start = torch._C._cuda_init
 
-    def prepare_and_start() -> None:
-        if _backend is not None and _backend.mode == "stock":
-            _select_stock(_backend)
+    def start_or_explain() -> None:
         try:
             start()
         except RuntimeError:
             machine.load_driver()  # names the cause, and --simulate, if there is no GPU
             raise
 
-    torch._C._cuda_init = prepare_and_start
+    torch._C._cuda_init = start_or_explain
 
 
 def _select(choice: _Choice) -> Backend:
     try:
         shim = build.load()
     except build.ShimUnavailable as error:
-        if choice.allocator != "treering":
-            return Backend("watch", choice.allocator, str(error))
-        return Backend("stock", "treering", str(error), stock.start(choice.flags, str(error)))
+        return _select_without_shim(choice, str(error))
     shim.spare_daemon_threads()
     if choice.allocator != "treering":
         shim.select_pytorch()
@@ -172,16 +171,18 @@ def _select(choice: _Choice) -> Backend:
     return Backend("treering", "treering", allocator_address=address, shim=shim)
 
 
-def _select_stock(chosen: Backend) -> None:
-    """Left until the last moment, because it cannot be undone."""
-    global _backend
-    if torch._C._cuda_getAllocator() is not None:
-        return
-    if cause := stock.vmm_failure(chosen.allocator_address):
+def _select_without_shim(choice: _Choice, reason: str) -> Backend:
+    if choice.allocator != "treering":
+        if _backend is not None and _backend.mode == "stock":
+            raise TreeringError(
+                f"treering cannot hand back to PyTorch's allocator, because {reason}. Choose the "
+                "allocator in the first install(), or with `treering run --allocator`."
+            )
+        return Backend("watch", choice.allocator, reason)
+    if cause := stock.vmm_failure():
         print_notice(f"{_no_vmm(cause)}, so PyTorch's allocator runs")
-        _backend = Backend("watch", "native", chosen.reason)
-    else:
-        torch._C._cuda_changeCurrentAllocator(stock.allocator())
+        return Backend("watch", "native", reason)
+    return Backend("stock", "treering", reason, stock.select(choice.flags, reason))
 
 
 def _no_vmm(cause: str) -> str:
@@ -190,11 +191,9 @@ def _no_vmm(cause: str) -> str:
 
 def _displaced() -> bool:
     """Whether the script has since chosen an allocator that is neither ours nor PyTorch's."""
-    if _backend is None or _backend.mode == "watch":
+    if _backend is None or _backend.mode != "treering" or _backend.shim is None:
         return False
-    if _backend.shim is not None:
-        return not _backend.shim.treering_is_selected()
-    return torch._C._cuda_getAllocator() not in (None, stock.allocator())
+    return not _backend.shim.treering_is_selected()
 
 
 def _on_cuda_start() -> None:

@@ -3,12 +3,15 @@ where the shim is unavailable, and the pool of cudaMalloc memory. The C side is 
 
 import ctypes
 import functools
+import subprocess
+import sys
 from ctypes import c_bool, c_char_p, c_uint, c_void_p
 
 import torch
 
 from treering import core
 from treering.errors import TreeringError
+from treering.plugin import vmm_probe
 
 _LIBRARY = core.LIBRARY_DIRECTORY / "libtreering_stock.so"
 _SIGNATURES = {"start": (c_void_p, c_uint, c_char_p), "bind_pytorch": (c_bool,)}
@@ -21,7 +24,7 @@ _CALLBACKS = {
 }
 MISSING = (
     "CUDA graphs, MemPool, cudnn.benchmark, snapshots, the profiler's memory events, sharing "
-    "tensors between processes, and the allocating lines in reports"
+    "tensors between processes, and the diagnosis of leaks"
 )
 
 
@@ -41,33 +44,33 @@ def _address(name: str) -> int:
     return ctypes.cast(getattr(_library(), f"treering_stock_{name}"), c_void_p).value or 0
 
 
-def start(flags: core.Flags, reason: str) -> int:
-    """Creates the core that `allocator` serves from, and returns its address."""
-    address: int | None = _library().treering_stock_start(flags, reason.encode(errors="replace"))
-    if address is None:
-        raise TreeringError(core.library().treering_last_error().decode(errors="replace"))
-    return address
-
-
 @functools.cache
 def allocator() -> "torch._C._cuda_CUDAAllocator":
-    """PyTorch counts it as started, so once it is the current one no other can replace it."""
     wrapper = torch._C._cuda_customAllocator(_address("alloc"), _address("free"))
     for setter, name in _CALLBACKS.items():
         getattr(wrapper, setter)(_address(name))
     return wrapper
 
 
-def vmm_failure(address: int) -> str | None:
-    """Why VMM does not work, asked just before CUDA starts. Of several devices it is not known
-    which the process wants, so the first allocation has to tell."""
-    try:
-        if torch._C._cuda_getDeviceCount() == 1:
-            core.Allocator(address).probe(0)
-    except core.CoreError as error:
-        if error.status == core.Status.UNSUPPORTED:
-            return str(error)
-    return None
+def select(flags: core.Flags, reason: str) -> int:
+    """Makes a new core PyTorch's allocator, and returns its address."""
+    if torch._C._cuda_getAllocator() is not allocator():
+        change = torch._C._cuda_changeCurrentAllocator
+        change(allocator())
+        # PyTorch counts a stock allocator as started, and would not even swap it for itself.
+        torch._C._cuda_changeCurrentAllocator = (  # type: ignore[assignment]
+            lambda other: None if other is allocator() else change(other)
+        )
+    address: int | None = _library().treering_stock_start(flags, reason.encode(errors="replace"))
+    if address is None:
+        raise TreeringError(core.library().treering_last_error().decode(errors="replace"))
+    return address
+
+
+def vmm_failure() -> str:
+    """Why VMM does not work here, or nothing."""
+    command = [sys.executable, "-I", "-S", vmm_probe.__file__, str(core.LIBRARY)]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
 
 
 @functools.cache

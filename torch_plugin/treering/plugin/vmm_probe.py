@@ -1,0 +1,26 @@
+"""Run as a script with the core's path, this prints why VMM does not work, or nothing.
+
+The stock route needs to know before it swaps the allocator, which cannot be undone, and the job's
+own process must not start CUDA. With several devices it is not known which the job wants, so then
+the first allocation has to tell.
+"""
+
+import ctypes
+import sys
+
+_UNSUPPORTED = 7
+
+
+def main(library_path: str) -> None:
+    driver, core = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL(library_path)
+    count, allocator = ctypes.c_int(), ctypes.c_void_p()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or count.value != 1:
+        return
+    core.treering_create(0, ctypes.byref(allocator))
+    if core.treering_probe(allocator, 0) == _UNSUPPORTED:
+        core.treering_last_error.restype = ctypes.c_char_p
+        sys.stdout.buffer.write(core.treering_last_error())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
