@@ -1,7 +1,7 @@
 """The ways in, what they leave untouched, and what they say when they cannot work."""
 
-import ctypes.util
 import json
+import os
 
 import pytest
 
@@ -122,7 +122,7 @@ def test_installing_too_late_says_so_and_changes_nothing(run_python):
     assert state == ["native", 4096]
 
 
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
+@pytest.mark.skipif(os.path.exists("/proc/driver/nvidia"), reason="this machine has a driver")
 def test_no_driver_points_to_the_simulator(run_python):
     run = run_python("import treering; treering.install()", simulated=False, status=1)
     assert "no NVIDIA driver" in run.stderr and "--simulate" in run.stderr
@@ -131,11 +131,11 @@ def test_no_driver_points_to_the_simulator(run_python):
 def test_no_gpu_points_to_the_simulator(run_python):
     script = """
         import os, torch, treering
+        del os.environ["TREERING_SIM_DEVICES"]  # the simulator has read it; no user may set 0
         treering.install()
-        os.putenv("TREERING_SIM_DEVICES", "0")  # which only the simulator sees
         torch.empty(1, device="cuda")
     """
-    run = run_python(script, status=1)
+    run = run_python(script, devices=0, status=1)
     assert "finds no GPU" in run.stderr and "--simulate" in run.stderr
 
 
