@@ -32,7 +32,7 @@ def _pytorch_build() -> dict[str, Any]:
         )
     file = Path(spec.origin).with_name("version.py")
     if "torch" in sys.modules or not file.is_file():
-        return vars(importlib.import_module("torch").version)
+        return dict(vars(importlib.import_module("torch").version))
     names: dict[str, Any] = {}
     exec(file.read_bytes(), names)
     return names

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from treering import job, settings, simulation
 from treering.cli.parser import Parser
+from treering.replay.command import run
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -25,7 +26,5 @@ def main(arguments: Sequence[str]) -> int:
     if chosen.report is not None:
         job.check_writable(chosen.report, "report", inputs=[parsed.recording])
 
-    from treering.replay import command
-
     capacity_bytes = chosen.simulate or simulation.DEFAULT_CAPACITY_BYTES
-    return command.run(parsed.recording, capacity_bytes, chosen.report)
+    return run(parsed.recording, capacity_bytes, chosen.report)

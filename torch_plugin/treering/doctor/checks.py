@@ -8,6 +8,7 @@ import ctypes
 import dataclasses
 import json
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -30,10 +31,8 @@ _MODES = {
 
 def _pytorch() -> Iterator[Check]:
     found = machine.require_cuda_pytorch()
-    import torch
-
     detail = f"{found.version}, for CUDA {found.cuda_version}"
-    if torch.__version__ < machine.OLDEST_PYTORCH:
+    if tuple(map(int, re.findall(r"\d+", found.version)[:2])) < machine.OLDEST_PYTORCH:
         oldest = ".".join(map(str, machine.OLDEST_PYTORCH))
         yield Check("PyTorch", "warning", f"{detail}. Upgrade to {oldest} or later.")
     else:
