@@ -41,7 +41,8 @@ typedef struct instruction {
     unsigned object_bytes; /* what CPython allocates for it, apart from a counted argument */
 } instruction;
 
-/* Protocols 0 to 5, as pickletools describes them. */
+/* Protocols 0 to 5, as pickletools describes them. Fields that are left out are 0. */
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 static const instruction instructions[256] = {
     [0x80] = {NOTHING, 1},
     [0x95] = {FRAME, 8},

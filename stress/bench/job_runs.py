@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from treering import schema, simulation
+from treering.replay.command import replay
+from treering.replay.history import no_progress
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "workloads"
 NINE = (
@@ -48,7 +50,8 @@ class Job:
 @dataclass(frozen=True)
 class Finished:
     ran_out_of_memory: bool
-    peak_host_bytes: int
+    peak_host_bytes: int | None
+    """None for a replay."""
     report: schema.Report
 
     @property
@@ -100,10 +103,16 @@ def measure(command: list[str]) -> Measured:
         return Measured(process.returncode, log.read(), cpu_seconds, usage.ru_maxrss << 10)
 
 
+def _replayed(trace: Path, capacity_bytes: int) -> Finished:
+    report = replay(trace, capacity_bytes, no_progress)
+    return Finished(report["out_of_memory"] is not None, None, report)
+
+
 @dataclass
 class JobRuns:
     """Each run on the default device leaves a file in `scratch`: treering's its trace, and a peer's
-    its result. Neither depends on treering's heap, so someone who is tuning that can reuse them."""
+    its result. Neither depends on treering's heap, so someone who is tuning that can reuse them.
+    A job that has a trace in `old_traces` is replayed on treering, rather than run."""
 
     build: Path
     scratch: Path
@@ -122,18 +131,18 @@ class JobRuns:
         return {job: self._finished[job] for job in wanted}
 
     def traces(self, names: Iterable[str], length: int = 1) -> dict[str, Path]:
-        paths, unrecorded = {}, []
-        for job in (Job(name, length=length) for name in names):
-            paths[job.name] = (self.old_traces or self.scratch) / job.trace_name
-            if not (self.old_traces and paths[job.name].exists()):
-                paths[job.name] = self.scratch / job.trace_name
-                unrecorded.append(job)
-        self.run(unrecorded)
-        return paths
+        jobs = [Job(name, length=length) for name in names]
+        self.run(job for job in jobs if not self._old_trace(job))
+        return {job.name: self._old_trace(job) or self.scratch / job.trace_name for job in jobs}
+
+    def _old_trace(self, job: Job) -> Path | None:
+        path = self.old_traces / job.trace_name if self.old_traces else None
+        return path if path and path.exists() else None
 
     def _get(self, job: Job) -> Finished:
         if job.allocator == "treering":
-            return self._run(job)
+            trace = self._old_trace(job)
+            return _replayed(trace, job.capacity_bytes) if trace else self._run(job)
         saved = self.scratch / f"{job.name}.{job.allocator}.json"
         if not (self.reuse_peers and saved.exists()):
             saved.write_text(json.dumps(asdict(self._run(job))))

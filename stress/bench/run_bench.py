@@ -56,7 +56,7 @@ def _arguments() -> argparse.Namespace:
         default=ROOT / "build/bench.json",
         help="rows that are not run keep their results in it",
     )
-    parser.add_argument("--traces", type=Path, help="use the jobs' traces here, if they exist")
+    parser.add_argument("--traces", type=Path, help="replay the jobs that have a trace here")
     parser.add_argument(
         "--reuse-peers", action="store_true", help="keep PyTorch's earlier bytes and driver calls"
     )

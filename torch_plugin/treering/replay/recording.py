@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import errno
 import functools
+import multiprocessing.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -95,7 +96,10 @@ def start(backend: "Backend") -> None:
     except OSError as error:
         print_notice(f"no trace is recorded: {error}. Give --trace a file that can be written")
         return
-    atexit.register(_recorder.finish)
+    if multiprocessing.parent_process() is None:
+        atexit.register(_recorder.finish)
+    else:  # If multiprocessing forked this process, it ends without running atexit's handlers.
+        multiprocessing.util.Finalize(None, _recorder.finish, exitpriority=0)
     if backend.allocator_address:
         allocator = core.Allocator(backend.allocator_address)
         allocator.add_observer(_recorder.observer, _recorder.context)

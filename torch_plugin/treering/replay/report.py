@@ -171,9 +171,9 @@ def build(file: str, history: History, outcome: Outcome, capacity_bytes: int) ->
 
 def _reserved_row(label: str, reserved_bytes: int | None, requested_bytes: int) -> str:
     if not reserved_bytes:
-        return f"  {label:<44}{'not in the file':>15}"
+        return f"  {label:<52}{'not in the file':>15}"
     utilisation = requested_bytes / reserved_bytes
-    return f"  {label:<44}{format_size(reserved_bytes):>15}   {utilisation:.1%} used"
+    return f"  {label:<52}{format_size(reserved_bytes):>15}   {utilisation:.1%} used"
 
 
 def _device_lines(
@@ -185,7 +185,7 @@ def _device_lines(
     complete = report["out_of_memory"] is None
     lines = [
         f"Device {device['index']}, at its peak",
-        f"  {'Requested':<44}{format_size(requested):>15}",
+        f"  {'Requested':<52}{format_size(requested):>15}",
         _reserved_row(
             f"Reserved, {_ALLOCATORS.get(allocator, allocator)} ({how})", recorded_bytes, requested
         ),

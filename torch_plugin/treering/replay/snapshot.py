@@ -84,7 +84,9 @@ def _free_action(events: list[Any]) -> str:
 
 
 def _devices(snapshot: dict[Any, Any]) -> list[_Device]:
-    traces = [_list(events) for events in _list(snapshot.get("device_traces") or [])[:MAX_DEVICES]]
+    traces = _list(snapshot.get("device_traces") or [])
+    if len(traces) > MAX_DEVICES:
+        raise too_long(f"{MAX_DEVICES} devices")
     segments = _list(snapshot.get("segments") or [])
     # Counted first, because a small pickle can list one long list many times.
     if sum(map(len, traces)) > MAX_EVENTS:
@@ -92,7 +94,7 @@ def _devices(snapshot: dict[Any, Any]) -> list[_Device]:
     if sum(1 + len(segment["blocks"]) for segment in segments[: MAX_SLOTS + 1]) > MAX_SLOTS:
         raise too_long(f"{MAX_SLOTS:,} segments and blocks")
     devices = {
-        index: _Device(index, events, _free_action(events))
+        index: _Device(index, _list(events), _free_action(events))
         for index, events in enumerate(traces)
         if events
     }
