@@ -32,7 +32,8 @@ void hand_over(Devices &devices) {
         setting(pytorch);
     }
     caching::allocator.store(&pytorch);
-    c10::SetAllocator(c10::kCUDA, &pytorch);
+    // Newer releases registered treering at a raised priority when it was swapped in.
+    c10::SetAllocator(c10::kCUDA, &pytorch, UINT8_MAX);
     devices.choice = Choice::kPytorch;
 }
 

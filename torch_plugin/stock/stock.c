@@ -83,10 +83,10 @@ void treering_stock_free(void *pointer, size_t size_bytes, int device, treering_
 
 static int device_of_stream(CUstream stream) {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    __typeof__(cuStreamGetCtx) *get_context = dlsym(driver, "cuStreamGetCtx");
-    __typeof__(cuCtxPushCurrent) *push = dlsym(driver, "cuCtxPushCurrent_v2");
-    __typeof__(cuCtxPopCurrent) *pop = dlsym(driver, "cuCtxPopCurrent_v2");
-    __typeof__(cuCtxGetDevice) *get_device = dlsym(driver, "cuCtxGetDevice");
+    __typeof__(&cuStreamGetCtx) get_context = dlsym(driver, "cuStreamGetCtx");
+    __typeof__(&cuCtxPushCurrent) push = dlsym(driver, "cuCtxPushCurrent_v2");
+    __typeof__(&cuCtxPopCurrent) pop = dlsym(driver, "cuCtxPopCurrent_v2");
+    __typeof__(&cuCtxGetDevice) get_device = dlsym(driver, "cuCtxGetDevice");
     CUcontext context = NULL;
     CUdevice device = -1;
     if (get_context(stream, &context) == CUDA_SUCCESS && push(context) == CUDA_SUCCESS) {
@@ -128,7 +128,7 @@ void treering_stock_empty_cache(void) {
 void treering_stock_set_memory_fraction(double fraction, int device) {
     check(treering_probe(core, device));
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    __typeof__(cuDeviceTotalMem) *get_total = dlsym(driver, "cuDeviceTotalMem_v2");
+    __typeof__(&cuDeviceTotalMem) get_total = dlsym(driver, "cuDeviceTotalMem_v2");
     size_t total_bytes = 0;
     const CUresult result = get_total(&total_bytes, device);
     dlclose(driver);
