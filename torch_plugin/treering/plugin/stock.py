@@ -54,12 +54,12 @@ def allocator() -> "torch._C._cuda_CUDAAllocator":
 
 def select(flags: core.Flags, reason: str) -> int:
     """Makes a new core PyTorch's allocator, and returns its address."""
-    if torch._C._cuda_getAllocator() is not allocator():
-        change = torch._C._cuda_changeCurrentAllocator
-        change(allocator())
+    ours, change = allocator(), torch._C._cuda_changeCurrentAllocator
+    if torch._C._cuda_getAllocator() is not ours:
+        change(ours)
         # PyTorch counts a stock allocator as started, and would not even swap it for itself.
-        torch._C._cuda_changeCurrentAllocator = (  # type: ignore[assignment]
-            lambda other: None if other is allocator() else change(other)
+        torch._C._cuda_changeCurrentAllocator = lambda allocator: (
+            None if allocator is ours else change(allocator)
         )
     address: int | None = _library().treering_stock_start(flags, reason.encode(errors="replace"))
     if address is None:
