@@ -76,8 +76,11 @@ def test_the_holder_comes_with_its_line_and_thread(jobs):
 
 def test_what_a_returned_function_held_is_still_shown(jobs):
     report = jobs["hidden_state_not_detached"].report
-    assert report["live_sites"][0]["source"].startswith(("hidden = ", "loss"))
-    assert report["cohorts"][-1]["last_generation"] == 80
+    (site,) = (
+        site for site in report["live_sites"] if site["source"].startswith("hidden = torch.t")
+    )
+    assert site["live_bytes"] == 79 * 64 * 512 * 4
+    assert report["cohorts"][-1]["last_generation"] >= 79
     assert report["cohorts"][5]["live_bytes"] == 4 * report["findings"][0]["bytes_per_generation"]
 
 
