@@ -9,13 +9,13 @@ namespace treering::pools {
 namespace {
 
 struct Pool {
-    treering_pool *handle;
+    Handle handle;
     int use_count;
 };
 
 struct Route {
     MempoolId_t id;
-    treering_pool *pool;
+    Handle pool;
     std::function<bool(cudaStream_t)> filter;
     bool captures;
 };
@@ -72,11 +72,12 @@ treering_pool *create(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAl
     return pool;
 }
 
-treering_pool *add_user(DevicePools &pools, DeviceIndex device, MempoolId_t id,
-                        std::shared_ptr<CUDAAllocator> source) {
+Handle add_user(DevicePools &pools, DeviceIndex device, MempoolId_t id,
+                std::shared_ptr<CUDAAllocator> source) {
     auto found = pools.by_id.find(id);
     if (found == pools.by_id.end()) {
-        found = pools.by_id.emplace(id, Pool{create(device, id, std::move(source)), 0}).first;
+        Handle handle(create(device, id, std::move(source)), &treering_pool_release);
+        found = pools.by_id.emplace(id, Pool{std::move(handle), 0}).first;
     }
     found->second.use_count++;
     return found->second.handle;
@@ -123,7 +124,6 @@ void release(DeviceIndex device, MempoolId_t id) {
         pools.routes.erase(abandoned);
         set_detour(device, kRouted, !pools.routes.empty());
     }
-    treering_pool_release(pool.handle);
     pools.by_id.erase(id);
 }
 
@@ -136,7 +136,7 @@ int use_count(DeviceIndex device, MempoolId_t id) {
 treering_pool *find(DeviceIndex device, MempoolId_t id) {
     DevicePools &pools = pools_of(device);
     const std::lock_guard lock(pools.mutex);
-    return existing(pools, id).handle;
+    return existing(pools, id).handle.get();
 }
 
 MempoolId_t id_of(const treering_pool *pool) {
@@ -187,7 +187,7 @@ bool any_capture() {
     return capture_count > 0;
 }
 
-treering_pool *route(DeviceIndex device, cudaStream_t stream) {
+Handle route(DeviceIndex device, cudaStream_t stream) {
     if (!(detours[device].load() & kRouted)) {
         return nullptr;
     }

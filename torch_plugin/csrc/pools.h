@@ -8,6 +8,9 @@
 
 namespace treering::pools {
 
+// The last holder releases the pool, so a request keeps its pool even if another thread deletes it.
+using Handle = std::shared_ptr<treering_pool>;
+
 // Creates the pool, on `source` if there is one, or adds a user to it.
 void retain(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAllocator> source);
 void release(DeviceIndex device, MempoolId_t id);
@@ -25,6 +28,6 @@ void end_routing(DeviceIndex device, MempoolId_t id);
 void mark_capture(DeviceIndex device, bool begins);
 bool any_capture();
 // Null for the device's own heap.
-treering_pool *route(DeviceIndex device, cudaStream_t stream);
+Handle route(DeviceIndex device, cudaStream_t stream);
 
 }  // namespace treering::pools

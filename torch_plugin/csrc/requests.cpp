@@ -76,7 +76,8 @@ C10_NOINLINE void *serve_with_detours(treering_request request) {
         return nullptr;
     }
     request.site = current_site();
-    request.pool = pools::route(static_cast<DeviceIndex>(request.device), request.stream);
+    const auto pool = pools::route(static_cast<DeviceIndex>(request.device), request.stream);
+    request.pool = pool.get();
     void *pointer = nullptr;
     if (const treering_status status = attempt(request, &pointer); status != TREERING_OK) {
         pointer = recover(request, status);
