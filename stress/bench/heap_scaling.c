@@ -16,7 +16,7 @@
 #include "contenders.h"
 #include "request_list.h"
 
-enum { ROUND_PAIRS = 500000, ROUND_COUNT = 5, STEPPED_PAIRS = 200 };
+enum { ROUND_PAIRS = 500000, ROUND_COUNT = 5, STEPPED_PAIRS = 200, MOST_LIVE = 1 << 20 };
 
 static uint64_t next_random(void) {
     static uint64_t state = 1;
@@ -76,10 +76,7 @@ static double tail_ns(bench_contender contender, void **blocks, size_t churned_c
 /* Prints the first fields, and then runs STEPPED_PAIRS between two stops. */
 static void measure(const char *allocator, size_t live_count, size_t churned_count) {
     bench_contender contender = bench_contender_named(allocator);
-    void **blocks = calloc(2 * live_count, sizeof *blocks);
-    if (!blocks) {
-        bench_fail("the host is out of memory");
-    }
+    static void *blocks[2 * MOST_LIVE];
     fill(contender, blocks, live_count);
     double best_ns = mean_ns(contender, blocks, churned_count);
     for (int round = 1; round < ROUND_COUNT; round++) {
@@ -95,7 +92,6 @@ static void measure(const char *allocator, size_t live_count, size_t churned_cou
         replace_one(contender, blocks, churned_count);
     }
     (void)raise(SIGSTOP);
-    free(blocks);
 }
 
 static int next_stop(pid_t child) {
@@ -129,7 +125,7 @@ static long count_instructions(pid_t child) {
 int main(int argument_count, char **arguments) {
     size_t live_count = argument_count == 4 ? strtoul(arguments[2], NULL, 10) : 0;
     size_t churned_count = argument_count == 4 ? strtoul(arguments[3], NULL, 10) : 0;
-    if (!churned_count || churned_count > live_count) {
+    if (!churned_count || churned_count > live_count || live_count > MOST_LIVE) {
         bench_fail("usage: bench_heap_scaling ALLOCATOR LIVE CHURNED");
     }
     pid_t child = fork();
