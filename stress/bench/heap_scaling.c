@@ -32,6 +32,7 @@ static size_t random_size(void) {
 
 static void replace_one(bench_contender contender, void **blocks, size_t churned_count) {
     size_t index = next_random() * churned_count >> 31;
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a random number is below 2^31 */
     contender.release(blocks[index], 0);
     blocks[index] = contender.allocate(random_size(), 0);
 }
