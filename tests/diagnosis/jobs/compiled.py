@@ -24,8 +24,8 @@ class Block(nn.Linear):
 
 def generations_of(function, steps=12):
     before = treering.metrics()["treering/generation"]
-    for _ in range(steps):
-        function(torch.empty(8, 16, device="cuda"))
+    for batch in torch.empty(steps, 8, 16, device="cuda").unbind():  # No two share an id.
+        function(batch)
     return treering.metrics()["treering/generation"] - before
 
 

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from treering.diagnosis import loops, objects
+from treering.diagnosis import loops, modules, objects
 from treering.diagnosis.turns import Place, Signal, Turns
 
 _MOST_PLACES = 4096
@@ -58,6 +58,8 @@ class Clock:
     def _advance(self, turns: Turns, signal: Signal, place: Place, subject: object) -> None:
         if signal is Signal.BATCH:  # A loader has a new iterator in each epoch, but one sampler.
             subject = objects.instance_dict(subject).get("_index_sampler")
+        elif signal is Signal.MODULE and not modules.is_module(subject):
+            subject = None  # A compiled function's first argument, which may be new in each call.
         decision = turns.observe(signal, place, id(subject))
         if decision.restart:
             self._restart()

@@ -10,6 +10,10 @@ from treering.diagnosis import objects
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
+def is_module(candidate: object) -> bool:
+    return objects.is_a(candidate, torch.nn.Module)
+
+
 def _values(dictionary: object) -> list[Any]:
     return [value for _, value in objects.items(dictionary)]
 
@@ -46,6 +50,6 @@ def optimizer_state(optimizers: Iterable[object]) -> Iterator[Any]:
 
 def names_used_by_hooks(candidates: Iterable[object]) -> set[str]:
     """The variables and attributes that the hooks of any modules among the candidates mention."""
-    modules = (each for each in candidates if objects.is_a(each, torch.nn.Module))
+    modules = filter(is_module, candidates)
     codes = filter(None, map(objects.code_of, _members(modules, *_HOOKS)))
     return {name for code in codes for name in code.co_names + code.co_freevars}
