@@ -12,6 +12,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# Reports wrap at this width. The caller may export it, and so does the readline module.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
+
 
 @dataclass(frozen=True)
 class Run:

@@ -123,6 +123,7 @@ def test_the_device_can_be_filled_again_after_every_out_of_memory(survival):
 def test_ctrl_c_ends_the_job_as_python_would(run_script):
     ending = """
     start_threads()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit "ignore"
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
     while True:
         churn(9, rounds=20)
