@@ -120,9 +120,12 @@ treering_status treering_free(treering_allocator *allocator, void *pointer) {
     if (TR_UNLIKELY(!pointer)) {
         return TREERING_OK;
     }
+    if (TR_UNLIKELY(!allocator)) {
+        return TR_NULL_ARGUMENT();
+    }
     tr_device *device = NULL;
     tr_entry *entry = NULL;
-    uint64_t open_devices = allocator ? allocator->open_devices : 0;
+    uint64_t open_devices = allocator->open_devices;
     if (TR_LIKELY(open_devices && !(open_devices & (open_devices - 1)))) {
         device = allocator->devices[tr_lowest_bit(open_devices)];
         entry = enter_if_owner(device, pointer);

@@ -8,6 +8,7 @@
 
 #include <treering/ledger.h>
 
+#include "error.h"
 #include "lock.h"
 #include "slab.h"
 
@@ -39,8 +40,15 @@ static inline bool tr_is_device(int device) {
     return device >= 0 && device < TREERING_MAX_DEVICES;
 }
 
-TR_RARE treering_status tr_bad_device(int device);
-TR_RARE treering_status tr_forked(void);
+static inline treering_status tr_bad_device(int device) {
+    return TR_FAIL(TREERING_INVALID_ARGUMENT, "device %d is not between 0 and %d", device,
+                   TREERING_MAX_DEVICES - 1);
+}
+
+static inline treering_status tr_forked(void) {
+    return TR_FAIL(TREERING_FORKED,
+                   "CUDA was in use before this process was forked; start it by spawning instead");
+}
 
 /* Finds or adds the book of a valid device. */
 treering_status tr_ledger_book(treering_ledger *ledger, int device, tr_book **book);

@@ -3,16 +3,6 @@
 #include "error.h"
 #include "host.h"
 
-treering_status tr_bad_device(int device) {
-    return TR_FAIL(TREERING_INVALID_ARGUMENT, "device %d is not between 0 and %d", device,
-                   TREERING_MAX_DEVICES - 1);
-}
-
-treering_status tr_forked(void) {
-    return TR_FAIL(TREERING_FORKED,
-                   "CUDA was in use before this process was forked; start it by spawning instead");
-}
-
 treering_status tr_ledger_book(treering_ledger *ledger, int device, tr_book **book) {
     if ((*book = ledger->books[device])) {
         return TREERING_OK;

@@ -50,8 +50,10 @@ static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
     }
     tr_range range = usable(heap, extent, run);
     uint64_t free_bytes = tr_range_bytes(range);
-    while (free_bytes < size_bytes && range.end == tr_page_end(run->last) &&
-           ++run < view->runs + view->run_count && (extent = free_at_start(heap, run))) {
+    const tr_run *last = &view->runs[view->run_count - 1];
+    while (free_bytes < size_bytes && range.end == tr_page_end(run->last) && run < last &&
+           (extent = free_at_start(heap, run + 1))) {
+        run++;
         range = usable(heap, extent, run);
         free_bytes += tr_range_bytes(range);
     }
