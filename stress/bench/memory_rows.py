@@ -78,13 +78,13 @@ def tight(runs: JobRuns) -> Result:
         Job(job.name, capacity_bytes=int(TIGHT * run.requested_bytes)) for job, run in roomy.items()
     )
     finished = sum(not run.ran_out_of_memory for run in done.values())
-    syncs = sum(run.driver["allocator_device_synchronizations"] or 0 for run in done.values())
+    syncs = sum(run.driver["device_synchronizations"] for run in done.values())
     table = [["Job", "Finished", "Waits for a stream", "For the device", "Driver, ms"]] + [
         [
             job.name,
             "no" if run.ran_out_of_memory else "yes",
-            str(run.driver["allocator_waits"]),
-            str(run.driver["allocator_device_synchronizations"]),
+            str(run.driver["synchronizations"] - run.driver["device_synchronizations"]),
+            str(run.driver["device_synchronizations"]),
             f"{run.driver_ms:,.0f}",
         ]
         for job, run in done.items()

@@ -91,8 +91,21 @@ def test_the_peak_is_taken_apart(jobs):
 
 
 def test_a_steady_loop_stops_calling_the_driver(jobs):
-    assert 1 <= jobs["loops-scaled_adam"].report["driver"]["last_call_generation"] <= 4
+    assert 1 <= jobs["loops-scaled_adam"].report["driver"]["last_call_generation"] <= 3
     assert jobs["loops-manual"].report["driver"]["last_call_generation"] >= 25
+
+
+@pytest.mark.parametrize("allocator", ["treering", "native"])
+def test_the_scripts_own_waits_are_not_counted_as_the_allocators(run_script, allocator):
+    script = """
+    import torch
+
+    torch.ones(1, device="cuda").item()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    """
+    driver = run_script(script, allocator=allocator).report["driver"]
+    assert (driver["synchronizations"], driver["device_synchronizations"]) == (1, 1)
 
 
 @pytest.mark.parametrize("mode", ["jobs", "watched"])

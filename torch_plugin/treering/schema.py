@@ -125,16 +125,13 @@ class Fit(TypedDict):
 
 
 class Driver(TypedDict):
-    """The allocator's memory calls and blocking waits. The simulator also counts the script's."""
+    """The allocator's memory calls and blocking waits. The script's own waits are not counted."""
 
     calls: dict[str, int]
     modelled_ms: float | None
     last_call_generation: int
     synchronizations: int
     device_synchronizations: int
-    allocator_waits: int | None
-    """treering's own, without the script's. None in watch mode, like the next."""
-    allocator_device_synchronizations: int | None
 
 
 class Cohort(TypedDict):

@@ -92,14 +92,15 @@ class Accounts(abc.ABC):
             return own
         self._note_simulated_calls()
         counters = simulation.counters()
+        # The simulator's count of waits includes the script's. PyTorch's allocators wait for the
+        # device in cudaFree, and for a stream before they unmap.
+        frees, unmaps = counters.calls["cudaFree"], counters.calls["cuMemUnmap"]
         return schema.Driver(
             calls=counters.calls,
             modelled_ms=counters.modelled_ms,
             last_call_generation=self._last_simulated_call,
-            synchronizations=counters.blocking_waits + counters.device_synchronizations,
-            device_synchronizations=counters.device_synchronizations,
-            allocator_waits=own["allocator_waits"] if own else None,
-            allocator_device_synchronizations=own["device_synchronizations"] if own else None,
+            synchronizations=own["synchronizations"] if own else frees + unmaps,
+            device_synchronizations=own["device_synchronizations"] if own else frees,
         )
 
     def _note_simulated_calls(self) -> None:
@@ -146,8 +147,6 @@ class _TreeringAccounts(Accounts):
             last_call_generation=calls.last_call_generation,
             synchronizations=waits + device_synchronizations,
             device_synchronizations=device_synchronizations,
-            allocator_waits=waits,
-            allocator_device_synchronizations=device_synchronizations,
         )
 
 

@@ -126,8 +126,6 @@ def _driver(outcome: Outcome) -> schema.Driver:
         "last_call_generation": outcome.last_call_generation,
         "synchronizations": waits + device_waits,
         "device_synchronizations": device_waits,
-        "allocator_waits": waits,
-        "allocator_device_synchronizations": device_waits,
     }
 
 
