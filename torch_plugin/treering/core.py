@@ -121,17 +121,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "probe": (c_int, c_void_p, c_int),
     "alloc": (c_int, c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)),
     "free": (c_int, c_void_p, c_void_p),
-    "trim": (c_int, c_void_p, c_int),
     "reset_peaks": (c_int, c_void_p, c_int),
     "reset_totals": (c_int, c_void_p, c_int),
-    "set_limit": (c_int, c_void_p, c_int, c_size_t),
     "tick": (c_uint32, c_void_p),
     "get_stats": (c_int, c_void_p, c_int, POINTER(Stats)),
     "restart_all_time_peaks": (None, c_void_p),
     "get_driver_calls": (None, c_void_p, POINTER(DriverCalls)),
     "check": (c_int, c_void_p, c_int),
     "add_observer": (c_int, c_void_p, c_void_p, c_void_p),
-    "remove_observer": (None, c_void_p, c_void_p, c_void_p),
     "host_heap_bytes": (c_bool, POINTER(c_uint64)),
     "allocator_ledger": (c_void_p, c_void_p),
     "ledger_create": (c_int, POINTER(c_void_p)),
@@ -260,12 +257,6 @@ class Allocator:
     def free(self, pointer: int) -> None:
         check(library().treering_free(self.handle, pointer))
 
-    def trim(self, device: int) -> None:
-        check(library().treering_trim(self.handle, device))
-
-    def set_limit(self, device: int, limit_bytes: int) -> None:
-        check(library().treering_set_limit(self.handle, device, limit_bytes))
-
     def tick(self) -> int:
         return int(library().treering_tick(self.handle))
 
@@ -291,6 +282,3 @@ class Allocator:
     def add_observer(self, observer: int, context: int) -> None:
         """`observer` is the address of a C function: Python must not run under the core's lock."""
         check(library().treering_add_observer(self.handle, observer, context))
-
-    def remove_observer(self, observer: int, context: int) -> None:
-        library().treering_remove_observer(self.handle, observer, context)
