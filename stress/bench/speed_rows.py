@@ -17,6 +17,8 @@ from results import Result
 from treering import simulation
 
 HERE = Path(__file__).resolve().parent
+# A shared core can run at half speed for seconds on end, which is longer than one turn.
+C10_ROUNDS = 3
 C_ALLOCATORS = ("treering", "jemalloc", "jemalloc_tcache")
 Timings = dict[str, dict[str, dict[str, float]]]
 """By allocator, then by job."""
@@ -71,9 +73,11 @@ def _through_c10(runs: JobRuns, names: Sequence[str], thread_count: int) -> Timi
                 subprocess.Popen(command, env=_simulated(), stdin=PIPE, stdout=PIPE, text=True)
             )
             _answer(timers[each])
-        for name, path in zip(names, lists, strict=True):
+        for name, path in list(zip(names, lists, strict=True)) * C10_ROUNDS:
             for each, timer in timers.items():
-                timings[each][name] = json.loads(_answer(timer, path))
+                timing = json.loads(_answer(timer, path))
+                best = timings[each].get(name, timing)
+                timings[each][name] = min(timing, best, key=lambda one: one["pair_ns"])
     return timings
 
 
