@@ -15,6 +15,12 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
+COPIED = {
+    ROOT / "torch_plugin" / "csrc": "csrc",
+    ROOT / "stress" / "compatibility": "gpu_check/compatibility",
+}
+# The GPU check runs the stress harness, which must not tie the wheel to this machine's jemalloc.
+WITH_HARNESS = "-DTREERING_BUILD_STRESS=ON", "-DJEMALLOC_LIBRARY=OFF"
 
 
 class NativeDistribution(Distribution):
@@ -30,11 +36,13 @@ class BuildWithCMake(build_ext):
             package = ROOT / "torch_plugin" / "treering"
         else:
             package = Path(self.build_lib, "treering").resolve()
-            shutil.rmtree(package / "csrc", ignore_errors=True)
-            shutil.copytree(ROOT / "torch_plugin" / "csrc", package / "csrc")
+            for source, name in COPIED.items():
+                shutil.rmtree(package / name, ignore_errors=True)
+                shutil.copytree(source, package / name, ignore=shutil.ignore_patterns("*.pyc"))
         # A new tree each time: a cached one would remember an earlier build's environment.
         with tempfile.TemporaryDirectory() as tree:
-            self.cmake("-S", ROOT, "-B", tree, f"-DPython3_EXECUTABLE={sys.executable}")
+            python = f"-DPython3_EXECUTABLE={sys.executable}"
+            self.cmake("-S", ROOT, "-B", tree, python, *WITH_HARNESS)
             self.cmake("--build", tree, "--parallel", os.cpu_count() or 1)
             self.cmake("--install", tree, "--strip", "--component", "python", "--prefix", package)
 

@@ -6,11 +6,11 @@ GPU_PYTHON ?= $(strip $(if $(wildcard $(VENV)/lib/python*/site-packages/torch),$
   $(shell command -v $(SYSTEM_PYTHON))))
 GPU_BUILD ?= build/gpu-check
 
-gpu-check: ## check treering on a real GPU, offline, in 8 minutes; writes build/gpu-check.json
+gpu-check: ## check treering on a real GPU, offline, in 10 minutes; writes build/gpu-check.json
 	cmake -S . -B $(GPU_BUILD) --log-level=WARNING --no-warn-unused-cli \
 	  -DPython3_EXECUTABLE=$(GPU_PYTHON) -DTREERING_BUILD_STRESS=ON \
 	  -DCMAKE_TARGET_MESSAGES=OFF -DCMAKE_RULE_MESSAGES=OFF
 	cmake --build $(GPU_BUILD) --parallel $(JOBS)
 	cmake --install $(GPU_BUILD) --component python --prefix torch_plugin/treering >/dev/null
 	PYTHONPATH="$(CURDIR)/torch_plugin$${PYTHONPATH:+:$$PYTHONPATH}" \
-	  $(GPU_PYTHON) stress/gpu_check --build $(GPU_BUILD) $(GPU_CHECK_OPTIONS)
+	  $(GPU_PYTHON) -m treering.gpu_check --build $(GPU_BUILD) $(GPU_CHECK_OPTIONS)

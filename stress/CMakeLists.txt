@@ -16,6 +16,8 @@ endif()
 
 add_executable(treering_stress harness/main.c harness/run.c harness/soak.c)
 target_link_libraries(treering_stress PRIVATE stress_harness)
+# For `treering doctor --thorough`.
+install(TARGETS treering_stress RUNTIME DESTINATION lib COMPONENT python)
 
 # The simulator is loaded as the driver would be, and is never linked.
 function(add_simulated_program name)

@@ -119,6 +119,19 @@ class Block(ctypes.Structure):
     _fields_ = _fields(c_uint64, "address size_bytes") + _fields(c_uint32, "generation site")
 
 
+class Span(ctypes.Structure):
+    """treering_span."""
+
+    _fields_ = (
+        *_fields(c_uint64, "address size_bytes requested_bytes"),
+        *_fields(c_void_p, "stream pool"),
+        *_fields(c_uint32, "generation site"),
+        ("state", c_int),
+        *_fields(c_bool, "small stitched starts_segment"),
+        ("future", c_uint64 * 2),
+    )
+
+
 class SiteUsage(ctypes.Structure):
     """treering_site_usage."""
 
@@ -133,6 +146,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "probe": (c_int, c_void_p, c_int),
     "alloc": (c_int, c_void_p, c_int, c_size_t, c_void_p, POINTER(c_void_p)),
     "free": (c_int, c_void_p, c_void_p),
+    "trim": (c_int, c_void_p, c_int),
+    "set_limit": (c_int, c_void_p, c_int, c_size_t),
+    "find": (c_int, c_void_p, c_void_p, POINTER(c_int), POINTER(Span)),
     "reset_peaks": (c_int, c_void_p, c_int),
     "reset_totals": (c_int, c_void_p, c_int),
     "tick": (c_uint32, c_void_p),
@@ -268,6 +284,18 @@ class Allocator:
 
     def free(self, pointer: int) -> None:
         check(library().treering_free(self.handle, pointer))
+
+    def trim(self, device: int) -> None:
+        check(library().treering_trim(self.handle, device))
+
+    def set_limit(self, device: int, limit_bytes: int) -> None:
+        check(library().treering_set_limit(self.handle, device, limit_bytes))
+
+    def find(self, address: int) -> Span:
+        """The live block that contains the address."""
+        span = Span()
+        check(library().treering_find(self.handle, address, byref(c_int()), byref(span)))
+        return span
 
     def tick(self) -> int:
         return int(library().treering_tick(self.handle))

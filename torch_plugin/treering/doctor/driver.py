@@ -10,7 +10,7 @@ _PINNED = _DEVICE = 1
 _READ_WRITE = 3
 
 
-class _Properties(ctypes.Structure):
+class Properties(ctypes.Structure):
     """CUmemAllocationProp."""
 
     _fields_ = (
@@ -26,6 +26,7 @@ class _Properties(ctypes.Structure):
 class DriverError(TreeringError):
     def __init__(self, call: str, error_name: str) -> None:
         super().__init__(f"{call} returned {error_name}")
+        self.call = call
         self.error_name = error_name
 
 
@@ -58,7 +59,7 @@ class MemoryDriver:
         return value.value
 
     def properties(self, **fields: int) -> object:
-        return byref(_Properties(type=_PINNED, location_type=_DEVICE, device=self.device, **fields))
+        return byref(Properties(type=_PINNED, location_type=_DEVICE, device=self.device, **fields))
 
     def access(self) -> object:
         """A CUmemAccessDesc, which also starts with its CUmemLocation."""

@@ -3,14 +3,15 @@
 import random
 
 import torch
-from outcomes import publish
 from torch import Tensor, nn
 from torch.nn import functional
 
-from treering import core, plugin
+from treering.gpu_check.outcomes import Outcome, measured
+from treering.gpu_check.probes import determinism, fragmented
+from treering.gpu_check.probes.serving import serve
 
 STEPS = 30
-WORDS, WIDTH = 8192, 256
+BATCH, WORDS, WIDTH = 8, 8192, 256
 
 
 class Captioner(nn.Module):
@@ -41,33 +42,33 @@ def prefetched(side: torch.cuda.Stream, *tensors: Tensor) -> list[Tensor]:
     return copies
 
 
-def stitched_allocations() -> int:
-    backend = plugin.backend()
-    if backend is None or not backend.allocator_address:
-        return 0
-    return int(core.Allocator(backend.allocator_address).stats(0).stitched_allocations)
-
-
-def main() -> None:
-    torch.use_deterministic_algorithms(True)
-    # Filling each new tensor would also hide what a block held before.
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+def train() -> list[float]:
     torch.manual_seed(0)
     shapes = random.Random(0)
     model, side = Captioner().cuda(), torch.cuda.Stream()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     losses = []
     for _ in range(STEPS):
-        edge, length = shapes.randrange(32, 128), shapes.randrange(64, 512)
-        batch = prefetched(side, torch.randn(16, 3, edge, edge), torch.randint(WORDS, (16, length)))
-        loss = model(*batch)
+        edge, length = shapes.randrange(32, 128, 16), shapes.randrange(128, 512)
+        images, words = torch.randn(BATCH, 3, edge, edge), torch.randint(WORDS, (BATCH, length))
+        loss = model(*prefetched(side, images, words))
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         losses.append(loss.detach())
-    exact = [value.hex() for value in torch.stack(losses).tolist()]
-    publish({"losses": exact, "stitched_allocations": stitched_allocations()})
+    return torch.stack(losses).tolist()
+
+
+def training() -> Outcome:
+    determinism.begin()
+    with fragmented.fragmented_memory():
+        losses = train()
+    return measured(
+        losses=[loss.hex() for loss in losses],
+        stitched_allocations=fragmented.stitched_allocations(),
+        refusals=fragmented.refusals(),
+    )
 
 
 if __name__ == "__main__":
-    main()
+    serve({"training": training})

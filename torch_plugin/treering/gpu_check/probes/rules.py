@@ -10,13 +10,21 @@ import threading
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64
 
-from driver import NOT_READY, POSIX_DESCRIPTOR, Driver
-from outcomes import Outcome, failed, in_child, measured, publish, verdict
-
 from treering.doctor.driver import DriverError
+from treering.gpu_check.outcomes import Outcome, measured
+from treering.gpu_check.probes.driver import (
+    NO_ACCESS,
+    NOT_READY,
+    POSIX_DESCRIPTOR,
+    READ_ONLY,
+    READ_WRITE,
+    Driver,
+)
+from treering.gpu_check.probes.serving import serve
 
 Probe = Callable[[Driver, int], bool | None]
 PROBES: dict[str, Probe] = {}
+OPEN_QUESTIONS: set[str] = set()
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 TEXT = b"tree rings"
 
@@ -24,6 +32,12 @@ TEXT = b"tree rings"
 def probe(function: Probe) -> Probe:
     PROBES[function.__name__] = function
     return function
+
+
+def open_question(function: Probe) -> Probe:
+    """A probe whose answer cuda.h does not give, and treering does not rely on."""
+    OPEN_QUESTIONS.add(function.__name__)
+    return probe(function)
 
 
 # ---- Virtual memory ----
@@ -64,11 +78,11 @@ def map_over_a_mapping(cuda: Driver, page: int) -> None:
     cuda.map(cuda.view(cuda.create(page), page), page, cuda.create(page))
 
 
-@probe
+@open_question
 def a_new_mapping_is_inaccessible(cuda: Driver, page: int) -> bool:
     address = cuda.reserve(page)
     cuda.map(address, page, cuda.create(page))
-    return cuda.result("cuMemGetAccess", cuda.access(), address) == 0
+    return cuda.access_to(address) == NO_ACCESS
 
 
 @probe
@@ -94,7 +108,7 @@ def unmap_part_of_a_mapping(cuda: Driver, page: int) -> None:
     cuda.call("cuMemUnmap", cuda.view(cuda.create(2 * page), 2 * page), page)
 
 
-@probe
+@open_question
 def an_address_range_is_one_mapping(cuda: Driver, page: int) -> bool:
     address, size = two_mappings(cuda, page), c_uint64()
     start = cuda.result("cuMemGetAddressRange_v2", byref(size), address + page)
@@ -109,6 +123,12 @@ def aliases_share_bytes_after_a_release_and_an_unmap(cuda: Driver, page: int) ->
     cuda.write(first, TEXT)
     cuda.call("cuMemUnmap", first, page)
     return cuda.read(second, len(TEXT)) == TEXT
+
+
+@probe
+def an_alias_can_be_read_only(cuda: Driver, page: int) -> bool:
+    address = cuda.guarded_page()
+    return (cuda.access_to(address), cuda.access_to(address + page)) == (READ_WRITE, READ_ONLY)
 
 
 @probe
@@ -184,6 +204,11 @@ def capturing(cuda: Driver, mode: int) -> int:
     return stream
 
 
+def relax(cuda: Driver) -> None:
+    """As treering does around its own calls."""
+    cuda.call("cuThreadExchangeStreamCaptureMode", byref(c_int(RELAXED)))
+
+
 def end_capture(cuda: Driver, stream: int) -> None:
     cuda.call("cuStreamEndCapture", stream, byref(c_uint64()))
 
@@ -221,14 +246,14 @@ def query_another_event_during_a_capture(cuda: Driver, page: int) -> None:
 def query_and_wait_in_relaxed_mode_during_a_capture(cuda: Driver, page: int) -> None:
     event, other = finished_event(cuda), cuda.stream()
     stream = capturing(cuda, GLOBAL)
-    cuda.call("cuThreadExchangeStreamCaptureMode", byref(c_int(RELAXED)))
+    relax(cuda)
     cuda.call("cuEventQuery", event)
     cuda.call("cuEventSynchronize", event)
     cuda.call("cuStreamSynchronize", other)
     end_capture(cuda, stream)
 
 
-@probe
+@open_question
 def map_memory_during_a_capture(cuda: Driver, page: int) -> None:
     stream = capturing(cuda, GLOBAL)
     cuda.view(cuda.create(page), page)
@@ -236,6 +261,44 @@ def map_memory_during_a_capture(cuda: Driver, page: int) -> None:
 
 
 @probe
+def map_memory_in_relaxed_mode_during_a_capture(cuda: Driver, page: int) -> None:
+    properties, stream = cuda.treerings_properties(), capturing(cuda, GLOBAL)
+    relax(cuda)
+    address = cuda.view(cuda.create(page, **properties), page)
+    cuda.call("cuMemsetD8Async", address, 7, page, stream)
+    end_capture(cuda, stream)
+
+
+def unmap_while_capturing(cuda: Driver, page: int, relaxed: bool) -> None:
+    """The captured work is on another page. Ending the capture shows whether it has survived."""
+    used, spare = (cuda.view(cuda.create(page), page) for _ in range(2))
+    stream = capturing(cuda, GLOBAL)
+    cuda.call("cuMemsetD8Async", used, 7, page, stream)
+    if relaxed:
+        relax(cuda)
+    cuda.call("cuMemUnmap", spare, page)
+    end_capture(cuda, stream)
+
+
+@open_question
+def unmap_during_a_capture(cuda: Driver, page: int) -> None:
+    unmap_while_capturing(cuda, page, relaxed=False)
+
+
+@open_question
+def unmap_in_relaxed_mode_during_a_capture(cuda: Driver, page: int) -> None:
+    unmap_while_capturing(cuda, page, relaxed=True)
+
+
+@open_question
+def release_in_relaxed_mode_during_a_capture(cuda: Driver, page: int) -> None:
+    handle, stream = cuda.create(page), capturing(cuda, GLOBAL)
+    relax(cuda)
+    cuda.call("cuMemRelease", handle)
+    end_capture(cuda, stream)
+
+
+@open_question
 def ask_for_a_stream_id_during_a_capture(cuda: Driver, page: int) -> None:
     stream = capturing(cuda, GLOBAL)
     cuda.call("cuStreamGetId", stream, byref(c_uint64()))
@@ -263,25 +326,14 @@ def wait_for_uncaptured_work_during_a_capture(cuda: Driver, page: int) -> None:
     cuda.call("cuStreamWaitEvent", capturing(cuda, RELAXED), event, 0)
 
 
-def answer(function: Probe) -> Outcome:
-    cuda = Driver()
+def answer(name: str) -> Outcome:
+    cuda, is_open = Driver(), name in OPEN_QUESTIONS
     try:
-        fact = function(cuda, cuda.page_bytes)
+        fact = PROBES[name](cuda, cuda.page_bytes)
     except DriverError as error:
-        return measured(answer=error.error_name)
-    return measured(answer="accepted" if fact is None else fact)
-
-
-def compare(driver: Outcome, simulator: Outcome) -> Outcome:
-    """The simulator may refuse what the driver accepts, and never the reverse."""
-    if driver.get("status") == "skipped":
-        return driver
-    if "answer" not in driver or "answer" not in simulator:
-        return failed("the probe did not finish", driver=driver, simulator=simulator)
-    answers = {"driver": driver["answer"], "simulator": simulator["answer"]}
-    stricter = str(simulator["answer"]).startswith("CUDA_ERROR")
-    return verdict(stricter or driver["answer"] == simulator["answer"], **answers)
+        return measured(answer=error.error_name, refused_call=error.call, open_question=is_open)
+    return measured(answer="accepted" if fact is None else fact, open_question=is_open)
 
 
 if __name__ == "__main__":
-    publish({name: in_child(functools.partial(answer, each), 20) for name, each in PROBES.items()})
+    serve({name: functools.partial(answer, name) for name in PROBES})

@@ -1,17 +1,16 @@
-"""Compiles kernels.cu with nvcc, and launches its kernels through the driver."""
+"""Launches the kernels of kernels.cu through the driver."""
 
 import ctypes
-import os
-import shutil
-import subprocess
-import tempfile
 from ctypes import byref, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
-from driver import Driver
-from outcomes import Failed, Skipped
+from treering import simulation
+from treering.gpu_check.outcomes import Skipped
+from treering.gpu_check.probes import nvrtc
+from treering.gpu_check.probes.driver import Driver
 
-DEPENDENT_LAUNCH_CAPABILITY = 90
+SOURCE = Path(__file__).with_name("kernels.cu")
+HOPPER = 90
 _MULTIPROCESSOR_COUNT = 16
 _PROGRAMMATIC_STREAM_SERIALIZATION = 6
 _BLOCK_THREADS = 256
@@ -36,28 +35,27 @@ class _LaunchConfig(ctypes.Structure):
     )
 
 
-def compile_for(capability: int) -> bytes:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
-    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
-    if nvcc is None:
-        raise Skipped("needs nvcc")
-    with tempfile.TemporaryDirectory() as directory:
-        source, image = Path(__file__).with_name("kernels.cu"), Path(directory, "kernels.cubin")
-        command = [nvcc, "-cubin", f"-arch=sm_{capability}", "-o", str(image), str(source)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise Failed(f"nvcc failed:\n{done.stderr}")
-        return image.read_bytes()
-
-
 class Kernels:
-    def __init__(self, cuda: Driver, capability: int) -> None:
+    def __init__(self, cuda: Driver) -> None:
         self.cuda = cuda
-        self.module = cuda.result("cuModuleLoadData", compile_for(capability))
+        # The simulator loads any image, so there the newest kernels are compiled and launched.
+        self.capability = HOPPER if simulation.active() else cuda.capability()
+        self.module = cuda.result("cuModuleLoadData", nvrtc.compile_cubin(SOURCE, self.capability))
         self.multiprocessors = cuda.attribute(_MULTIPROCESSOR_COUNT)
         self.stream = cuda.stream()
+        """Where launches go. The caller may put a stream of PyTorch's here."""
 
-    def launch(self, name: str, *arguments: int, blocks: int = 0, overlap: bool = False) -> None:
+    def require_hopper(self) -> None:
+        if self.capability < HOPPER:
+            raise Skipped("needs compute capability 9.0")
+
+    def launch(
+        self,
+        name: str,
+        *arguments: "int | ctypes.Array[c_uint64]",
+        blocks: int = 0,
+        overlap: bool = False,
+    ) -> None:
         """With `overlap`, the kernel may start before the one ahead of it has ended."""
         function = self.cuda.result("cuModuleGetFunction", self.module, name.encode())
         attribute = _LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, (c_uint64 * 8)(1))
@@ -68,6 +66,6 @@ class Kernels:
             attributes=ctypes.pointer(attribute),
             attribute_count=overlap,
         )
-        values = [c_uint64(argument) for argument in arguments]
+        values = [c_uint64(each) if isinstance(each, int) else each for each in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
         self.cuda.call("cuLaunchKernelEx", byref(config), function, pointers, None)

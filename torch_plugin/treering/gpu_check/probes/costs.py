@@ -1,0 +1,177 @@
+"""Times each memory call of the driver by handle size, on pages created as treering creates them.
+
+Times include ctypes' own cost, which is reported as that of cuCtxGetCurrent.
+"""
+
+import functools
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_uint64
+
+from treering.doctor.driver import DriverError
+from treering.gpu_check.outcomes import Outcome, Skipped, measured
+from treering.gpu_check.probes.driver import MIB, NOT_READY, Driver
+from treering.gpu_check.probes.launcher import Kernels
+from treering.gpu_check.probes.serving import serve
+
+SIZES_MIB = 2, 4, 8, 16, 32, 64, 128, 256
+RANGE_HANDLES = 16
+KERNEL_NS = 100_000_000
+FILLING_PAGE_BYTES = 32 * MIB
+LEFT_FREE_BYTES = 768 * MIB
+_INTEGRATED = 18
+Before = Callable[[], None]
+
+
+class Stopwatch:
+    def __init__(self, cuda: Driver, before_each: Before) -> None:
+        self.cuda = cuda
+        self.before_each = before_each
+        self.samples_ns: dict[str, list[int]] = defaultdict(list)
+
+    def call(self, name: str, *arguments: object, label: str = "") -> None:
+        call = self.cuda.bind(name, *arguments)
+        self.before_each()
+        start = time.perf_counter_ns()
+        status = call()
+        elapsed_ns = time.perf_counter_ns() - start
+        self.samples_ns[name.removesuffix("_v2") + label].append(elapsed_ns)
+        self.cuda.check(name, 0 if status == NOT_READY else status)
+
+    def result(self, name: str, *arguments: object) -> int:
+        value = c_uint64()
+        self.call(name, byref(value), *arguments)
+        return value.value
+
+    def summary_us(self, summarise: Callable[[list[int]], float]) -> dict[str, float]:
+        return {name: summarise(each) / 1000 for name, each in self.samples_ns.items()}
+
+
+def life_of_a_handle(watch: Stopwatch, size: int, properties: dict[str, int]) -> None:
+    address = watch.result("cuMemAddressReserve", 2 * size, 0, 0, 0)
+    handle = watch.result("cuMemCreate", size, watch.cuda.properties(**properties), 0)
+    places = {"": address, " (alias)": address + size}
+    for label, place in places.items():
+        watch.call("cuMemMap", place, size, 0, handle, 0, label=label)
+        watch.call("cuMemSetAccess", place, size, watch.cuda.access(), 1, label=label)
+    for label, place in reversed(places.items()):
+        watch.call("cuMemUnmap", place, size, label=label)
+    watch.call("cuMemRelease", handle)
+    watch.call("cuMemAddressFree", address, 2 * size)
+    watch.call("cuMemFree_v2", watch.result("cuMemAlloc_v2", size))
+
+
+def life_of_a_view(watch: Stopwatch, handles: Sequence[int], page: int) -> None:
+    """One call covers all the handles, which shows what is charged for each and what only once."""
+    cuda, size = watch.cuda, len(handles) * page
+    address = cuda.reserve(size)
+    for index, handle in enumerate(handles):
+        cuda.map(address + index * page, page, handle)
+    watch.call("cuMemSetAccess", address, size, cuda.access(), 1)
+    watch.call("cuMemUnmap", address, size)
+    cuda.call("cuMemAddressFree", address, size)
+
+
+def time_calls(
+    cuda: Driver,
+    properties: dict[str, int],
+    before_each: Before = lambda: None,
+    repeats: int = 25,
+    sizes_mib: Sequence[int] = SIZES_MIB,
+) -> Outcome:
+    watch = functools.partial(Stopwatch, cuda, before_each)
+    by_size = {size_mib: watch() for size_mib in sizes_mib if size_mib * MIB >= cuda.page_bytes}
+    ranges, others, stream = watch(), watch(), cuda.stream()
+    event = cuda.record(stream)
+    handles = [cuda.create(cuda.page_bytes, **properties) for _ in range(RANGE_HANDLES)]
+    for handle in handles:  # A view's pages are mapped already.
+        cuda.view(handle, cuda.page_bytes)
+    for _ in range(repeats):
+        for size_mib, each in by_size.items():
+            life_of_a_handle(each, size_mib * MIB, properties)
+        life_of_a_view(ranges, handles, cuda.page_bytes)
+        others.call("cuEventRecord", event, stream)
+        others.call("cuEventQuery", event)
+        others.result("cuCtxGetCurrent")
+    median = statistics.median
+    return measured(
+        repeats=repeats,
+        properties=properties,
+        free_bytes=cuda.free_bytes(),
+        median_us={f"{size} MiB": each.summary_us(median) for size, each in by_size.items()},
+        slowest_us={f"{size} MiB": each.summary_us(max) for size, each in by_size.items()},
+        range_handles=RANGE_HANDLES,
+        range_median_us=ranges.summary_us(median),
+        other_median_us=others.summary_us(median),
+    )
+
+
+def idle() -> Outcome:
+    cuda = Driver()
+    return time_calls(cuda, cuda.treerings_properties())
+
+
+def idle_with_plain_pages() -> Outcome:
+    """Shows what being exportable and fit for RDMA costs."""
+    return time_calls(Driver(), {})
+
+
+def fill_device(cuda: Driver, properties: dict[str, int]) -> int:
+    """With mapped pages, as a job would. Returns their number."""
+    most = max(0, cuda.free_bytes() - LEFT_FREE_BYTES) // FILLING_PAGE_BYTES
+    address, handles = cuda.reserve((most + 1) * FILLING_PAGE_BYTES), list[int]()
+    try:
+        while len(handles) < most:
+            handles.append(cuda.create(FILLING_PAGE_BYTES, **properties))
+    except DriverError as error:
+        if error.error_name != "CUDA_ERROR_OUT_OF_MEMORY":
+            raise
+        for _ in range(min(len(handles), LEFT_FREE_BYTES // FILLING_PAGE_BYTES)):
+            cuda.call("cuMemRelease", handles.pop())
+    for index, handle in enumerate(handles):
+        cuda.map(address + index * FILLING_PAGE_BYTES, FILLING_PAGE_BYTES, handle)
+    if handles:
+        cuda.grant(address, len(handles) * FILLING_PAGE_BYTES)
+    return len(handles)
+
+
+def nearly_full() -> Outcome:
+    cuda = Driver()
+    if cuda.attribute(_INTEGRATED):
+        raise Skipped("needs a GPU with memory of its own: filling this one would starve the host")
+    properties, began = cuda.treerings_properties(), time.perf_counter()
+    pages = fill_device(cuda, properties)
+    filling = {"filling_pages": pages, "filling_ms": 1000 * (time.perf_counter() - began)}
+    return time_calls(cuda, properties) | filling
+
+
+def behind_a_100_ms_kernel() -> Outcome:
+    cuda = Driver()
+    properties, kernels = cuda.treerings_properties(), Kernels(cuda)
+    launched_ns = -KERNEL_NS
+
+    def keep_busy() -> None:
+        """Every call begins with at least three quarters of the kernel still to run."""
+        nonlocal launched_ns
+        if time.perf_counter_ns() - launched_ns > KERNEL_NS // 4:
+            cuda.call("cuStreamSynchronize", kernels.stream)
+            kernels.launch("spin", KERNEL_NS, blocks=1)
+            cuda.bind("cuStreamQuery", kernels.stream)()  # Sends a batched launch to the device.
+            launched_ns = time.perf_counter_ns()
+
+    outcome = time_calls(cuda, properties, keep_busy, repeats=3, sizes_mib=(2, 32))
+    waiting = {
+        call
+        for times in outcome["median_us"].values()
+        for call, time_us in times.items()
+        if 1000 * time_us > KERNEL_NS / 2
+    }
+    return outcome | {"calls_that_wait": sorted(waiting)}
+
+
+CONDITIONS = idle, idle_with_plain_pages, nearly_full, behind_a_100_ms_kernel
+
+if __name__ == "__main__":
+    serve({each.__name__: each for each in CONDITIONS})

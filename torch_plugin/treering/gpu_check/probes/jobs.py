@@ -1,0 +1,69 @@
+"""Step times and peak memory of the workloads, on whichever allocator is set up.
+
+It imports once and forks for each job, because starting PyTorch takes longer than most of them run.
+"""
+
+import ctypes
+import functools
+import importlib
+import itertools
+import statistics
+from collections.abc import Callable
+
+import torch
+
+from treering.gpu_check.outcomes import Outcome, Skipped, measured
+from treering.gpu_check.probes import fragmented
+from treering.gpu_check.probes.serving import chosen_checks, serve
+from treering.gpu_check.probes.workloads import WORKLOADS, Steps
+
+
+def time_steps_ms(steps: Steps) -> list[float]:
+    """On the device's clock, so that the host runs ahead as in any job. Time that the host spends
+    in the driver counts when it leaves the device idle."""
+    marks = []
+    for _ in steps:
+        marks.append(torch.cuda.Event(enable_timing=True))
+        marks[-1].record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(end) for start, end in itertools.pairwise(marks)]
+
+
+def treerings_figures() -> dict[str, object]:
+    allocator = fragmented.treerings_core()
+    if allocator is None:
+        return {}
+    calls = allocator.driver_calls()
+    counted = (field[0] for field in calls._fields_ if field[1] is ctypes.c_uint64)
+    return {
+        "stitched_allocations": fragmented.stitched_allocations(),
+        "driver_calls": {name: getattr(calls, name) for name in counted},
+    }
+
+
+def measure(job: Callable[[], Steps]) -> Outcome:
+    # cuDNN's attention plans anew for each length, which would drown the allocator's share.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        first_ms, *rest_ms = time_steps_ms(job())
+    except torch.OutOfMemoryError:
+        raise Skipped("needs more device memory") from None
+    half = len(rest_ms) // 2
+    return measured(
+        backend=torch.cuda.get_allocator_backend(),
+        steps=1 + len(rest_ms),
+        first_step_ms=first_ms,
+        early_step_ms=statistics.fmean(rest_ms[:half]),
+        step_ms=statistics.fmean(rest_ms[half:]),
+        median_step_ms=statistics.median(rest_ms[half:]),
+        slowest_step_ms=max(rest_ms[half:]),
+        peak_allocated_bytes=torch.cuda.max_memory_allocated(),
+        peak_reserved_bytes=torch.cuda.max_memory_reserved(),
+        **treerings_figures(),
+    )
+
+
+if __name__ == "__main__":
+    if len(chosen_checks()) != 1:
+        importlib.import_module("torch._dynamo")  # Each job's optimizer would import it again.
+    serve({job.__name__: functools.partial(measure, job) for job in WORKLOADS})

@@ -1,0 +1,173 @@
+"""The stages of the check. Each starts its probes in other processes, and judges what they say."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from treering import core, simulation
+from treering.gpu_check import judges
+from treering.gpu_check.outcomes import (
+    LEFT_OUT,
+    Failed,
+    NotRun,
+    Outcome,
+    Outcomes,
+    not_run,
+    outcome_of_error,
+    verdict,
+)
+from treering.gpu_check.stage import PEERS, Stage
+
+STRESS_S = 30
+_HERE = Path(__file__).resolve().parent
+_CHECKOUT = _HERE.parents[2]
+_TORCHRUN = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
+
+
+def check_rules(stage: Stage) -> Outcomes:
+    driver = stage.probe("rules", each_s=20)
+    simulator = stage.with_variables(**simulation.environment()).probe("rules", each_s=20)
+    return {name: judges.judge_rule(driver[name], simulator[name]) for name in driver}
+
+
+def check_views(stage: Stage) -> Outcomes:
+    return stage.probe("views", each_s=30)
+
+
+def check_doctor(stage: Stage) -> Outcomes:
+    """Also compiles the shim, which would otherwise take from the time of the stage after it."""
+    ended = stage.python("-m", "treering.doctor.checks")
+    outcomes = {check["name"]: judges.judge_diagnosis(check) for check in ended.objects}
+    if ended.problem or "Mode" not in outcomes:
+        outcomes["Mode"] = outcome_of_error(stage.error_of(ended))
+    return outcomes
+
+
+def check_values(stage: Stage) -> Outcomes:
+    only = ["flash_attention", "graph_replay", "tma_loads"] if stage.quick else []
+    # treering goes first: if time runs out, a crash on it is still on record.
+    ours = stage.probe("values", each_s=120, on="treering", only=only)
+    native = _probe_peer(stage, "values", "native", ours, each_s=120)
+    simulated = stage.simulated_bytes is not None
+    return {name: judges.judge_values(native[name], ours[name], simulated) for name in ours}
+
+
+def _probe_peer(stage: Stage, module: str, peer: str, ours: Outcomes, each_s: float) -> Outcomes:
+    """Runs the checks that treering got to. A peer that cannot start loses none of those."""
+    only = [name for name, outcome in ours.items() if outcome["status"] != "not_run"]
+    if not only:
+        return ours
+    try:
+        return stage.probe(module, each_s=each_s, on=peer, only=only)
+    except (NotRun, Failed) as error:
+        return dict.fromkeys(ours, outcome_of_error(error))
+
+
+def check_losses(stage: Stage) -> Outcomes:
+    ours = stage.probe("losses", each_s=90, on="treering")
+
+    def on_native() -> Outcome:
+        return _probe_peer(stage, "losses", "native", ours, each_s=90)["training"]
+
+    simulated = stage.simulated_bytes is not None
+    return {
+        "bit_for_bit": judges.judge_losses(on_native(), ours["training"], on_native, simulated),
+        "training_used_views": judges.judge_use_of_views(ours["training"]),
+    }
+
+
+def check_overreads(stage: Stage) -> Outcomes:
+    return stage.probe("overreads", each_s=40, on="treering")
+
+
+def measure_costs(stage: Stage) -> Outcomes:
+    return stage.probe("costs", each_s=60)
+
+
+def check_stress(stage: Stage) -> Outcomes:
+    harness = (stage.build / "stress" if stage.build else core.LIBRARY_DIRECTORY) / "treering_stress"
+    if not harness.is_file():
+        raise NotRun(f"{harness} is missing: reinstall treering, or run `make gpu-check`")
+    options = ["--json", "--seconds", 1 if stage.quick else STRESS_S]
+    options += ["--as-gpu"] if stage.simulated_bytes else []
+    outcomes = {"harness": verdict(True, summary=stage.objects_of(stage.run(harness, *options))[-1])}
+    return outcomes | ({"full_length": not_run(LEFT_OUT)} if stage.quick else {})
+
+
+def _drop_in_suite() -> Path:
+    """A wheel carries a copy of it."""
+    in_checkout = (_CHECKOUT / "setup.py").is_file()
+    suite = (_CHECKOUT / "stress" if in_checkout else _HERE) / "compatibility"
+    if not suite.is_dir():
+        raise NotRun(f"{suite} is missing: reinstall treering")
+    return suite
+
+
+def _one_process_groups(suite: Path) -> list[str]:
+    groups = [
+        path.stem
+        for path in suite.glob("*.py")
+        if path.stem != "ranks" and re.search(r"^def check_", path.read_text("utf-8"), re.MULTILINE)
+    ]
+    # The first check of counters needs a process in which CUDA has not started.
+    return sorted(groups, key=lambda group: (group != "counters", group))
+
+
+def _compare_with_native(stage: Stage, words: Sequence[object]) -> Outcomes:
+    ours, native = (
+        judges.by_check(stage.objects_of(stage.python(*words, on=allocator)))
+        for allocator in ("treering", "native")
+    )
+    return {name: judges.judge_pair(native[name], ours[name]) for name in native}
+
+
+def check_compatibility(stage: Stage) -> Outcomes:
+    suite = _drop_in_suite()
+    groups = _one_process_groups(suite)
+    chosen = ["convolutions", "peers"] if stage.quick else groups
+    left_out = {group: not_run(LEFT_OUT) for group in groups if group not in chosen}
+    return _compare_with_native(stage, [suite, *chosen]) | left_out
+
+
+def check_ranks(stage: Stage) -> Outcomes:
+    if stage.quick:
+        raise NotRun(LEFT_OUT)
+    return _compare_with_native(stage, [*_TORCHRUN.split(), _drop_in_suite(), "ranks"])
+
+
+def measure_jobs(stage: Stage) -> Outcomes:
+    """Gives each allocator an equal share of the time that the other stages left."""
+    only = ["serving"] if stage.quick else []
+    ours = stage.with_share(len(PEERS) + 1).probe("jobs", each_s=120, on="treering", only=only)
+    results = {"treering": ours}
+    for index, peer in enumerate(PEERS):
+        results[peer] = _probe_peer(stage.with_share(len(PEERS) - index), "jobs", peer, ours, 120)
+    return {
+        job: judges.judge_job({allocator: each[job] for allocator, each in results.items()})
+        for job in ours
+    }
+
+
+@dataclass(frozen=True)
+class Definition:
+    check: Callable[[Stage], Outcomes]
+    hung_after_s: float
+    """At the default time limit. It keeps one stage from taking the time of all the others."""
+
+
+# In order of importance.
+STAGES = {
+    "rules": Definition(check_rules, 150),
+    "views": Definition(check_views, 90),
+    "doctor": Definition(check_doctor, 240),
+    "values": Definition(check_values, 240),
+    "losses": Definition(check_losses, 180),
+    "overreads": Definition(check_overreads, 90),
+    "costs": Definition(measure_costs, 90),
+    "stress": Definition(check_stress, STRESS_S + 60),
+    "compatibility": Definition(check_compatibility, 240),
+    "ranks": Definition(check_ranks, 150),
+    "jobs": Definition(measure_jobs, math.inf),
+}
