@@ -8,6 +8,7 @@ add_library(treering_simulator SHARED
   device/host_memory.c
   device/physical.c
   device/pool.c
+  device/prices.c
   device/queue.c
   device/ranges.c
   device/shared_memory.c

@@ -138,6 +138,10 @@ uint64_t treering_sim_advance(uint64_t count) {
     return advance(count);
 }
 
+void sim_finish_unless_held(sim_mark mark) {
+    run_until(mark, false);
+}
+
 CUresult sim_finish(sim_mark mark) {
     run_until(mark, true);
     return sim.sticky_error;
@@ -151,8 +155,22 @@ CUresult sim_finish_device(int device) {
     return sim.sticky_error;
 }
 
+/* Reaches the mark if only waits that are over lie before it. */
+static bool pass_waits(sim_mark mark) {
+    while (!sim_is_reached(mark)) {
+        const sim_operation *next = mark.queue->head;
+        bool is_wait = next && next->at.position == mark.queue->finished + 1 && next->after.queue;
+        if (!is_wait || !pass_waits(next->after) || !run_until(next->at, false)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 CUresult sim_poll(sim_mark mark) {
-    if (!sim_is_reached(mark) && ++queues.polls_since_submission > FREE_POLLS) {
+    if (sim.config.paced_by_caller) {
+        pass_waits(mark);
+    } else if (!sim_is_reached(mark) && ++queues.polls_since_submission > FREE_POLLS) {
         advance(queues.polls_since_submission - FREE_POLLS);
     }
     if (sim.sticky_error) {
@@ -194,7 +212,9 @@ void sim_queue_push(sim_queue *queue, sim_operation *operation) {
         *(queue->head ? &queue->tail->next : &queue->head) = operation;
         queue->tail = operation;
     }
-    keep_up_with(sim_queue_tail(queue));
+    if (!sim.config.paced_by_caller) {
+        keep_up_with(sim_queue_tail(queue));
+    }
 }
 
 void sim_queue_wait(sim_queue *queue, sim_mark mark) {

@@ -51,6 +51,7 @@ sim_mark sim_device_tail(int device);
 /* Whether anything pushed to `queue` from now on must run after `mark`. */
 bool sim_queue_follows(sim_queue *queue, sim_mark mark);
 
+void sim_finish_unless_held(sim_mark mark);
 /* The host blocks. Both return the sticky error, if that work or any other has faulted. */
 CUresult sim_finish(sim_mark mark);
 CUresult sim_finish_device(int device);

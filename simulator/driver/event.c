@@ -83,7 +83,12 @@ static CUresult record(CUevent event, CUstream stream, unsigned int flags) {
         event->capture_id = queue->capture->id;
         return sim_capture_record(queue, event->clock);
     }
-    SIM_TRY(sim_submit(queue, &(sim_work){.kind = SIM_NOTHING}));
+    if (sim.config.paced_by_caller && !queue->capture) {
+        SIM_TRY(sim_capture_check_legacy_use(queue));
+        sim_queue_order_with_legacy(queue);
+    } else {
+        SIM_TRY(sim_submit(queue, &(sim_work){.kind = SIM_NOTHING}));
+    }
     return set_mark(event, sim_queue_tail(queue));
 }
 

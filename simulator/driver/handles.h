@@ -3,23 +3,8 @@
 #define SIM_HANDLES_H
 
 #include "device/calls.h"
+#include "device/prices.h"
 #include "device/queue.h"
-
-/* Microseconds per handle: published figures, listed with their sources in docs/simulator.md. */
-enum {
-    SIM_RESERVE_US = 2,
-    SIM_CREATE_US = 29,
-    SIM_MAP_US = 2,
-    SIM_SET_ACCESS_US = 38,
-    SIM_UNMAP_US = 34,
-    SIM_RELEASE_US = 23,
-    SIM_MALLOC_US = 300,
-    SIM_FREE_US = 300,
-};
-
-static inline void sim_charge(uint64_t microseconds) {
-    sim.counts.modelled_ns += microseconds * 1000;
-}
 
 /* The queue behind any stream handle. Default streams are those of the current context. */
 CUresult sim_resolve_stream(CUstream stream, sim_queue **queue);

@@ -199,6 +199,25 @@ void treering_sim_hold_stream(void *stream, bool held) {
     }
 }
 
+uint64_t treering_sim_queue_work(void *stream) {
+    SIM_LOCKED();
+    sim_queue *queue = NULL;
+    if (sim_resolve_stream(stream, &queue) != CUDA_SUCCESS) {
+        return 0;
+    }
+    sim_queue_order_with_legacy(queue);
+    sim_queue_push(queue, NULL);
+    return queue->submitted;
+}
+
+void treering_sim_finish_work(void *stream, uint64_t position) {
+    SIM_LOCKED();
+    sim_queue *queue = NULL;
+    if (sim_resolve_stream(stream, &queue) == CUDA_SUCCESS) {
+        sim_finish_unless_held((sim_mark){queue, sim_min(position, queue->submitted)});
+    }
+}
+
 void sim_streams_reset(void) {
     sim_pool_reset(&streams);
 }

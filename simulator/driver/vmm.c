@@ -94,7 +94,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size_bytes, size_t ali
     *address = reservation->start;
     sim.counts.live_reservations++;
     sim.counts.reserved_address_bytes += size_bytes;
-    sim_charge(SIM_RESERVE_US);
+    sim_charge(SIM_PRICE_RESERVE, size_bytes);
     return CUDA_SUCCESS;
 }
 
@@ -134,7 +134,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size_bytes,
     physical->rdma_capable = rdma_capable;
     *handle = (uintptr_t)physical;
     sim.counts.live_handles++;
-    sim_charge(SIM_CREATE_US);
+    sim_charge(SIM_PRICE_CREATE, size_bytes);
     return CUDA_SUCCESS;
 }
 
@@ -142,10 +142,10 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     ENTER_VMM();
     sim_physical *physical = sim_physical_of_handle(handle);
     SIM_REQUIRE(physical, INVALID, "the handle is unknown, or was released");
+    sim_charge(SIM_PRICE_RELEASE, physical->size_bytes);
     physical->handles--;
     sim_physical_collect(physical);
     sim.counts.live_handles--;
-    sim_charge(SIM_RELEASE_US);
     return CUDA_SUCCESS;
 }
 
@@ -163,8 +163,14 @@ CUresult cuMemMap(CUdeviceptr address, size_t size_bytes, size_t offset,
                 "part of the range at %#llx is already mapped", address);
     sim_map(reservation, address, physical);
     sim.counts.live_mappings++;
-    sim_charge(SIM_MAP_US);
+    sim_charge(SIM_PRICE_MAP, size_bytes);
     return CUDA_SUCCESS;
+}
+
+static void charge_each(sim_priced_call call, const sim_range *mappings, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        sim_charge(call, mappings[index].end - mappings[index].start);
+    }
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size_bytes) {
@@ -177,7 +183,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size_bytes) {
                     "queued work still refers to the mapping at %#" PRIx64, mappings[index].start);
     }
     sim.counts.live_mappings -= count;
-    sim_charge(SIM_UNMAP_US * count);
+    charge_each(SIM_PRICE_UNMAP, mappings, count);
     while (count > 0) {
         sim_unmap(mappings[--count].value);
     }
@@ -222,7 +228,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size_bytes, const CUmemAcces
     for (size_t pair = 0; pair < count * access_count; pair++) {
         grant(mappings[pair % count].value, &accesses[pair / count]);
     }
-    sim_charge(SIM_SET_ACCESS_US * count);
+    charge_each(SIM_PRICE_SET_ACCESS, mappings, count);
     return CUDA_SUCCESS;
 }
 

@@ -24,7 +24,9 @@ class Counters:
     calls: dict[str, int]
     """Calls that reserve, create, map or free device memory, by name."""
     modelled_ms: float
-    """Their price under the cost model."""
+    """Their price under the first cost model."""
+    modelled_ms_by_model: tuple[float, ...]
+    """Their price under each of the three."""
     blocking_waits: int
     """Host waits for a stream or an event, the script's own included."""
     device_synchronizations: int
@@ -55,7 +57,7 @@ class _Counts(ctypes.Structure):
             "violations",
             "value_dependent_kernels",
         )
-    ]
+    ] + [("modelled_ns_by_model", ctypes.c_uint64 * 3)]
 
 
 def environment(
@@ -142,6 +144,7 @@ def counters() -> Counters:
             name.decode(): simulator.treering_sim_call_count(name) for name in _memory_call_names()
         },
         modelled_ms=counts.modelled_ns / 1e6,
+        modelled_ms_by_model=tuple(each / 1e6 for each in counts.modelled_ns_by_model),
         blocking_waits=counts.blocking_waits,
         device_synchronizations=counts.device_synchronizations,
         violations=counts.violations,

@@ -19,6 +19,7 @@ extern "C" {
 
 #define TREERING_SIM_API __attribute__((visibility("default")))
 #define TREERING_SIM_MAX_DEVICES 8
+#define TREERING_SIM_COST_MODELS 3
 #define TREERING_SIM_GRANULARITY_BYTES ((uint64_t)2 << 20)
 
 /* ---- Configuration ---- */
@@ -38,7 +39,8 @@ typedef struct {
     uint32_t queue_depth;         /* Most operations that stay unfinished; 0 finishes at once. */
     int device_count;             /* 0 is a driver without a GPU. */
     treering_sim_vmm vmm;
-    bool peer_access; /* Whether the devices can reach each other's memory. */
+    bool peer_access;     /* Whether the devices can reach each other's memory. */
+    bool paced_by_caller; /* See treering_sim_queue_work. It replaces `seed` and `queue_depth`. */
 } treering_sim_config;
 
 /* The defaults (one 80 GiB device), as changed by the variables in docs/simulator.md. */
@@ -54,7 +56,7 @@ TREERING_SIM_API void treering_sim_reset(const treering_sim_config *config);
 /* This process's calls since the last reset, and what it holds now. */
 typedef struct {
     uint64_t memory_calls;            /* Calls that reserve, create, map or free device memory. */
-    uint64_t modelled_ns;             /* Their price under the cost model. */
+    uint64_t modelled_ns;             /* Their price under the first cost model. */
     uint64_t blocking_waits;          /* Host waits for a stream or an event. */
     uint64_t device_synchronizations; /* Host waits for a whole device, cudaFree's included. */
     uint64_t live_handles;            /* Created or imported, and not yet released. */
@@ -68,6 +70,7 @@ typedef struct {
     uint64_t pending_operations;
     uint64_t violations;
     uint64_t value_dependent_kernels; /* PyTorch kernels whose results would size a tensor. */
+    uint64_t modelled_ns_by_model[TREERING_SIM_COST_MODELS];
 } treering_sim_counts;
 
 TREERING_SIM_API treering_sim_counts treering_sim_get_counts(void);
@@ -95,6 +98,14 @@ TREERING_SIM_API uint64_t treering_sim_advance(uint64_t count);
 /* While a stream (a CUstream) is held, its work finishes only when the host blocks on it, however
  * deep the queue and however often it is polled. Stands in for a very long kernel. */
 TREERING_SIM_API void treering_sim_hold_stream(void *stream, bool held);
+
+/* Queues work that does nothing, and returns its position in the stream.
+ *
+ * With `paced_by_caller`, work finishes only when the host blocks on it or these functions say so.
+ * Polling finishes none, and an event or a wait is over as soon as what it follows is. */
+TREERING_SIM_API uint64_t treering_sim_queue_work(void *stream);
+/* Finishes the stream's work up to that position, unless a held stream is in the way. */
+TREERING_SIM_API void treering_sim_finish_work(void *stream, uint64_t position);
 
 /* ---- Physical identity ---- */
 
