@@ -6,12 +6,12 @@ add_library(treering_trace SHARED file.c pickle_instructions.c pickle_screen.c s
 target_link_libraries(treering_trace PUBLIC treering_trace_records PRIVATE Threads::Threads)
 install(TARGETS treering_trace DESTINATION lib COMPONENT python)
 
-add_library(treering_trace_player STATIC blocks.c player.c streams.c)
+add_library(treering_trace_player STATIC blocks.c pace.c player.c streams.c treering_backend.c)
 target_link_libraries(treering_trace_player
   PUBLIC treering_trace_records treering treering_simulator cuda_headers)
 
 add_executable(treering-replayer replayer.c)
-target_link_libraries(treering-replayer PRIVATE treering_trace_player)
+target_link_libraries(treering-replayer PRIVATE treering_trace_player ${CMAKE_DL_LIBS})
 set_target_properties(treering-replayer PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/simulator")
 install(TARGETS treering-replayer DESTINATION lib COMPONENT python)
 

@@ -3,24 +3,23 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <treering/internal/ledger.h>
-#include <treering/internal/pool_options.h>
-#include <treering/pool.h>
-#include <treering/simulator.h>
 
 #include "blocks.h"
 #include "format.h"
+#include "pace.h"
 #include "streams.h"
 
 struct trace_player {
-    treering_allocator *allocator;
-    trace_tick_hook *before_tick;
+    const trace_backend *backend;
+    trace_play_options options;
+    trace_pace pace;
     trace_blocks blocks;
     trace_streams streams;
     trace_table pools;
     uint64_t recorded_device, stream_number, pool_number; /* as selected by the records */
     trace_stream *stream; /* their stand-in; NULL until a record needs it */
     trace_facts facts;
+    uint64_t memory_calls; /* as last noted */
     trace_play_status status;
     char error[512];
 };
@@ -44,8 +43,8 @@ static bool host_ok(trace_player *player, bool had_memory) {
     return had_memory || fail(player, TRACE_PLAY_FAILED, "the host is out of memory");
 }
 
-static bool core_ok(trace_player *player, treering_status status) {
-    return status == TREERING_OK || fail(player, TRACE_PLAY_FAILED, treering_last_error());
+static bool backend_ok(trace_player *player, bool succeeded) {
+    return succeeded || fail(player, TRACE_PLAY_FAILED, player->backend->last_error());
 }
 
 static bool driver_ok(trace_player *player, CUresult result) {
@@ -88,7 +87,7 @@ static uint64_t pool_key(const trace_player *player, uint64_t number) {
     return number + (uint64_t)player->stream->device * TRACE_MAX_POOLS;
 }
 
-static bool find_pool(trace_player *player, treering_pool **pool) {
+static bool find_pool(trace_player *player, uint64_t *pool) {
     if (!player->pool_number) {
         return true;
     }
@@ -96,18 +95,16 @@ static bool find_pool(trace_player *player, treering_pool **pool) {
     uint64_t key = pool_key(player, player->pool_number);
     const trace_table_entry *known = trace_table_find(&player->pools, key);
     if (known) {
-        *pool = (treering_pool *)(uintptr_t)known->value;
+        *pool = known->value;
         return true;
     }
-    return core_ok(player, treering_pool_create(player->allocator, device, NULL, NULL, pool)) &&
-           host_ok(player, trace_table_add(&player->pools, key, (uintptr_t)*pool));
+    return backend_ok(player, player->backend->create_pool(device, pool)) &&
+           host_ok(player, trace_table_add(&player->pools, key, *pool));
 }
 
 static uint64_t needed_bytes(trace_player *player, uint64_t request_bytes) {
-    treering_turn turn;
-    treering_ledger *ledger = treering_allocator_ledger(player->allocator);
-    treering_ledger_turn(ledger, player->stream->device, &turn);
-    return larger(request_bytes, turn.live_bytes + request_bytes); /* in case the sum wraps */
+    uint64_t live_bytes = player->backend->figures(player->stream->device).live_bytes;
+    return larger(request_bytes, live_bytes + request_bytes); /* in case the sum wraps */
 }
 
 static void note_failure(trace_player *player, uint64_t size_bytes) {
@@ -120,23 +117,29 @@ static void note_failure(trace_player *player, uint64_t size_bytes) {
     }
 }
 
+static bool queue_work(trace_player *player) {
+    return driver_ok(player, trace_pace_queue_work(&player->pace, player->stream));
+}
+
 static bool play_alloc(trace_player *player, trace_block *vacant, uint64_t size_bytes) {
-    treering_request request = {.size_bytes = size_bytes, .stream_is_permanent = true};
+    uint64_t pool = 0;
     if (!valid(player, size_bytes < UINT64_C(1) << 62, "a request has an impossible size") ||
-        !have_stream(player) || !find_pool(player, &request.pool)) {
+        !have_stream(player) || !find_pool(player, &pool)) {
         return false;
     }
-    request.stream = player->stream->handle;
-    request.device = player->stream->device;
+    const trace_stream *stream = player->stream;
     player->facts.allocations++;
     *vacant = (trace_block){.state = TRACE_LIVE};
-    treering_status status = treering_alloc_request(player->allocator, &request, &vacant->pointer);
-    if (status == TREERING_OUT_OF_MEMORY || status == TREERING_INVALID_ARGUMENT) {
-        vacant->pointer = NULL;
-        note_failure(player, size_bytes);
-        return true;
+    if (!backend_ok(player, player->backend->allocate(stream->device, stream->handle, pool,
+                                                      size_bytes, &vacant->pointer))) {
+        return false;
     }
-    return core_ok(player, status) && driver_ok(player, trace_stream_queue_work(player->stream));
+    if (size_bytes && !vacant->pointer) {
+        note_failure(player, size_bytes);
+        return !player->options.stop_when_full ||
+               fail(player, TRACE_PLAY_DID_NOT_FIT, "the device is full");
+    }
+    return queue_work(player);
 }
 
 static bool play_use(trace_player *player, trace_block *live) {
@@ -148,19 +151,20 @@ static bool play_use(trace_player *player, trace_block *live) {
         return true;
     }
     return host_ok(player, trace_block_add_use(live, stream)) &&
-           core_ok(player, treering_record_stream(player->allocator, live->pointer, stream->device,
-                                                  stream->handle, true));
+           backend_ok(player, player->backend->record_stream(live->pointer, stream->device,
+                                                             stream->handle)) &&
+           queue_work(player);
 }
 
 static bool play_free(trace_player *player, trace_block *live) {
-    return core_ok(player, treering_free(player->allocator, live->pointer)) &&
+    return backend_ok(player, player->backend->free(live->pointer)) &&
            driver_ok(player, trace_block_vacate(live));
 }
 
 static bool play_defer(trace_player *player, trace_block *live) {
     live->state = TRACE_DEFERRED;
     return driver_ok(player, trace_block_hold_users(live)) &&
-           core_ok(player, treering_free(player->allocator, live->pointer)) &&
+           backend_ok(player, player->backend->free(live->pointer)) &&
            driver_ok(player, trace_block_mark_users(live));
 }
 
@@ -197,18 +201,18 @@ static bool play_release(trace_player *player, uint64_t number) {
         return false;
     }
     trace_table_entry *known = trace_table_find(&player->pools, pool_key(player, number));
-    if (known) {
-        treering_pool_release((treering_pool *)(uintptr_t)known->value);
-        trace_table_remove(&player->pools, known);
+    if (!known) {
+        return true;
     }
-    return true;
+    uint64_t pool = known->value;
+    trace_table_remove(&player->pools, known);
+    return backend_ok(player, player->backend->release_pool(player->stream->device, pool));
 }
 
 static bool play_trim(trace_player *player, uint64_t only_pools) {
     int device = player->stream->device;
     return valid(player, only_pools <= 1, "a trim is of an unknown kind") &&
-           core_ok(player, only_pools ? treering_trim_pools(player->allocator, device)
-                                      : treering_trim(player->allocator, device));
+           backend_ok(player, player->backend->trim(device, only_pools));
 }
 
 static bool play_on_device(trace_player *player, trace_record record) {
@@ -234,6 +238,25 @@ static bool play_on_device(trace_player *player, trace_record record) {
     }
 }
 
+static void note_memory_calls(trace_player *player) {
+    uint64_t memory_calls = treering_sim_get_counts().memory_calls;
+    if (memory_calls != player->memory_calls) {
+        player->memory_calls = memory_calls;
+        player->facts.last_call_generation = player->facts.generation;
+    }
+}
+
+static void play_tick(trace_player *player) {
+    note_memory_calls(player);
+    if (player->options.before_tick) {
+        player->options.before_tick(player->backend, &player->facts);
+    }
+    player->facts.generation++;
+    if (player->backend->tick) {
+        player->backend->tick();
+    }
+}
+
 static bool play(trace_player *player, trace_record record) {
     switch (record.operation) {
         case TRACE_STREAM:
@@ -247,10 +270,7 @@ static bool play(trace_player *player, trace_record record) {
             player->pool_number = record.subject;
             return valid(player, record.subject < TRACE_MAX_POOLS, "it has too many pools");
         case TRACE_TICK:
-            if (player->before_tick) {
-                player->before_tick(player->allocator, &player->facts);
-            }
-            player->facts.generation = treering_tick(player->allocator);
+            play_tick(player);
             return true;
         case TRACE_IDLE:
         case TRACE_SYNC:
@@ -277,17 +297,26 @@ trace_play_status trace_player_feed(trace_player *player, const uint8_t *bytes, 
             *used_bytes += (size_t)length;
         }
     }
+    note_memory_calls(player);
     return player->status;
 }
 
-trace_player *trace_player_create(treering_allocator *allocator, trace_tick_hook *before_tick) {
+treering_sim_config trace_player_simulator_config(void) {
+    treering_sim_config config = treering_sim_default_config();
+    config.device_count = TREERING_SIM_MAX_DEVICES;
+    config.paced_by_caller = true;
+    return config;
+}
+
+trace_player *trace_player_create(const trace_backend *backend, trace_play_options options) {
     trace_player *player = calloc(1, sizeof *player);
     if (!player || !trace_blocks_init(&player->blocks)) {
         free(player);
         return NULL;
     }
-    player->allocator = allocator;
-    player->before_tick = before_tick;
+    player->backend = backend;
+    player->options = options;
+    player->pace.random_state = treering_sim_default_config().seed;
     return player;
 }
 
@@ -301,7 +330,6 @@ const trace_facts *trace_player_facts(const trace_player *player) {
 
 void trace_player_destroy(trace_player *player) {
     trace_blocks_destroy(&player->blocks);
-    treering_destroy(player->allocator);
     trace_streams_clear(&player->streams);
     trace_table_clear(&player->pools);
     free(player);

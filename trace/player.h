@@ -1,23 +1,24 @@
-/* Plays trace records through a treering allocator on the simulator.
+/* Plays trace records through an allocator on the simulator.
  *
  * What an allocator may reuse depends on how far each stream has got, which a recording shows only
- * in places. So the player queues one operation for each allocation, as a kernel would follow it,
- * and lets the simulator finish them late as it does for a real job. Where the recording does tell,
- * it decides: a stream is held from a TRACE_DEFER until its TRACE_DONE, and drained at TRACE_IDLE
- * and TRACE_SYNC.
+ * in places. So the player queues one operation for each allocation or use, as a kernel would
+ * follow it, and finishes them late: see pace.h. Where the recording does tell, it decides: a
+ * stream is held from a TRACE_DEFER until its TRACE_DONE, and drained at TRACE_IDLE and TRACE_SYNC.
  *
  * Records come from users' files, so any bytes at all give a result or an error. */
 #ifndef TREERING_TRACE_PLAYER_H
 #define TREERING_TRACE_PLAYER_H
 
-#include <treering/inspect.h>
+#include <treering/internal/replay_backend.h>
+#include <treering/simulator.h>
 
 typedef struct trace_player trace_player;
 
 typedef enum trace_play_status {
     TRACE_PLAY_OK,
-    TRACE_PLAY_BAD_RECORD, /* the recording is at fault */
-    TRACE_PLAY_FAILED      /* the host, the simulator or the allocator is */
+    TRACE_PLAY_DID_NOT_FIT, /* only with `stop_when_full` */
+    TRACE_PLAY_BAD_RECORD,  /* the recording is at fault */
+    TRACE_PLAY_FAILED       /* the host, the simulator or the allocator is */
 } trace_play_status;
 
 /* What the recording says about one device, and the requests that did not fit when played.
@@ -39,15 +40,24 @@ typedef struct trace_facts {
     uint64_t allocations;
     uint64_t streams;
     uint32_t generation;
+    uint32_t last_call_generation; /* the last with a call that maps or frees device memory */
     int device_count;
     trace_device_facts devices[TREERING_MAX_DEVICES];
 } trace_facts;
 
 /* Runs before each generation begins. */
-typedef void trace_tick_hook(treering_allocator *allocator, const trace_facts *facts);
+typedef void trace_tick_hook(const trace_backend *backend, const trace_facts *facts);
 
-/* The hook may be NULL. Returns NULL when out of memory. */
-trace_player *trace_player_create(treering_allocator *allocator, trace_tick_hook *before_tick);
+typedef struct trace_play_options {
+    trace_tick_hook *before_tick; /* may be NULL */
+    bool stop_when_full;          /* otherwise a request that does not fit is left out */
+} trace_play_options;
+
+/* What the simulator must be reset to before the backend starts. */
+treering_sim_config trace_player_simulator_config(void);
+
+/* Returns NULL when out of memory. */
+trace_player *trace_player_create(const trace_backend *backend, trace_play_options options);
 
 /* Plays the whole records among the bytes, and tells how many bytes those were. */
 trace_play_status trace_player_feed(trace_player *player, const uint8_t *bytes, size_t size_bytes,
@@ -57,7 +67,7 @@ trace_play_status trace_player_feed(trace_player *player, const uint8_t *bytes, 
 const char *trace_player_error(const trace_player *player);
 const trace_facts *trace_player_facts(const trace_player *player);
 
-/* Destroys the allocator too, which has to go before the streams that the player made. */
+/* The allocator has to go first, because it uses the streams that the player made. */
 void trace_player_destroy(trace_player *player);
 
 #endif

@@ -1,20 +1,25 @@
-/* treering-replayer FLAGS [timeline]: plays the trace records on standard input, and prints what
- * came of it as one line of JSON. With `timeline`, a line for each generation comes first. FLAGS
- * are treering_create's.
+/* treering-replayer [-t] [-s] [-f FLAGS | -b LIBRARY]: plays the trace records on standard input,
+ * and prints what came of it as one line of JSON.
+ *
+ *   -t  a line for each generation comes first
+ *   -s  stops at the first request that does not fit
+ *   -f  treering_create's flags
+ *   -b  plays through this library's backend, and not through treering
  *
  * treering/replay/engine.py runs this. It is a process of its own so that the caller never loads
  * the simulator, and so that it gets the simulator even on a machine with a real driver. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <treering/internal/figures.h>
 #include <treering/simulator.h>
 #include <unistd.h>
 
 #include "format.h"
 #include "player.h"
+#include "treering_backend.h"
 
 enum { EXIT_BAD_RECORD = 65 };
 
@@ -22,44 +27,38 @@ static void print_field(const char *name, uint64_t value) {
     printf("\"%s\":%" PRIu64 ",", name, value);
 }
 
-static treering_stats stats_of(treering_allocator *allocator, int device) {
-    treering_stats stats = {0};
-    treering_get_stats(allocator, device, &stats);
-    return stats;
-}
-
-static void print_generation(treering_allocator *allocator, const trace_facts *facts) {
-    treering_stats sum = {0};
+static void print_generation(const trace_backend *backend, const trace_facts *facts) {
+    trace_figures sum = {0};
     for (int device = 0; device < facts->device_count; device++) {
-        treering_stats stats = stats_of(allocator, device);
-        sum.reserved_bytes[TREERING_ALL].current += stats.reserved_bytes[TREERING_ALL].current;
-        sum.address_space_bytes += stats.address_space_bytes;
-        sum.view_count += stats.view_count;
-        sum.host_bytes = stats.host_bytes;
+        trace_figures figures = backend->figures(device);
+        sum.reserved_bytes += figures.reserved_bytes;
+        sum.address_space_bytes += figures.address_space_bytes;
+        sum.views += figures.views;
+        sum.host_bytes = figures.host_bytes;
     }
     treering_sim_counts counts = treering_sim_get_counts();
     printf("{");
     print_field("driver_calls", counts.memory_calls);
     print_field("modelled_ns", counts.modelled_ns);
     print_field("mappings", counts.live_mappings);
-    print_field("reserved_bytes", sum.reserved_bytes[TREERING_ALL].current);
+    print_field("reserved_bytes", sum.reserved_bytes);
     print_field("address_space_bytes", sum.address_space_bytes);
-    print_field("views", sum.view_count);
+    print_field("views", sum.views);
     print_field("host_bytes", sum.host_bytes);
     printf("\"generation\":%" PRIu32 "}\n", facts->generation);
 }
 
-static void print_device(treering_allocator *allocator, int device,
+static void print_device(const trace_backend *backend, int device,
                          const trace_device_facts *facts) {
-    treering_stats stats = stats_of(allocator, device);
+    trace_figures figures = backend->figures(device);
     printf("%s{", device ? "," : "");
-    print_field("live_bytes", stats.requested_bytes[TREERING_ALL].current);
-    print_field("reserved_bytes", stats.reserved_bytes[TREERING_ALL].current);
-    print_field("peak_requested_bytes", stats.requested_bytes[TREERING_ALL].peak);
-    print_field("peak_reserved_bytes", stats.reserved_bytes[TREERING_ALL].peak);
-    print_field("stitched_allocations", stats.stitched_allocations);
-    print_field("waits", stats.waits);
-    print_field("device_synchronizations", stats.device_synchronizations);
+    print_field("live_bytes", figures.live_bytes);
+    print_field("reserved_bytes", figures.reserved_bytes);
+    print_field("peak_requested_bytes", figures.peak_requested_bytes);
+    print_field("peak_reserved_bytes", figures.peak_reserved_bytes);
+    print_field("stitched_allocations", figures.stitched_allocations);
+    print_field("waits", figures.waits);
+    print_field("device_synchronizations", figures.device_synchronizations);
     print_field("recorded_peak_reserved_bytes", facts->recorded_peak_reserved_bytes);
     print_field("recorded_refusals", facts->recorded_refusals);
     print_field("recorded_refusal_needed_bytes", facts->recorded_refusal_needed_bytes);
@@ -71,24 +70,27 @@ static void print_device(treering_allocator *allocator, int device,
     printf("\"device\":%d}", facts->recorded_device);
 }
 
-static void print_outcome(treering_allocator *allocator, const trace_facts *facts) {
-    treering_driver_calls calls;
-    treering_get_driver_calls(allocator, &calls);
+static void print_outcome(const trace_backend *backend, const trace_facts *facts) {
+    treering_sim_counts counts = treering_sim_get_counts();
     printf("{");
     print_field("events", facts->events);
     print_field("allocations", facts->allocations);
     print_field("streams", facts->streams);
     print_field("generations", facts->generation);
-    print_field("last_call_generation", calls.last_call_generation);
-    print_field("modelled_ns", treering_sim_get_counts().modelled_ns);
-    printf("\"calls\":{");
+    print_field("last_call_generation", facts->last_call_generation);
+    print_field("modelled_ns", counts.modelled_ns);
+    printf("\"modelled_ns_by_model\":[");
+    for (int model = 0; model < TREERING_SIM_COST_MODELS; model++) {
+        printf("%s%" PRIu64, model ? "," : "", counts.modelled_ns_by_model[model]);
+    }
+    printf("],\"calls\":{");
     for (size_t index = 0; treering_sim_memory_call_name(index); index++) {
         const char *name = treering_sim_memory_call_name(index);
         printf("%s\"%s\":%" PRIu64, index ? "," : "", name, treering_sim_call_count(name));
     }
     printf("},\"devices\":[");
     for (int device = 0; device < facts->device_count; device++) {
-        print_device(allocator, device, &facts->devices[device]);
+        print_device(backend, device, &facts->devices[device]);
     }
     printf("]}\n");
 }
@@ -112,6 +114,9 @@ static int play_input(trace_player *player) {
         held_bytes += (size_t)read_bytes;
         size_t used_bytes = 0;
         trace_play_status status = trace_player_feed(player, buffer, held_bytes, &used_bytes);
+        if (status == TRACE_PLAY_DID_NOT_FIT) {
+            return 0;
+        }
         if (status != TRACE_PLAY_OK) {
             return stop(status == TRACE_PLAY_BAD_RECORD ? EXIT_BAD_RECORD : EXIT_FAILURE,
                         trace_player_error(player));
@@ -121,22 +126,68 @@ static int play_input(trace_player *player) {
     }
 }
 
+typedef struct arguments {
+    trace_play_options options;
+    const char *flags, *library;
+} arguments;
+
+static bool parse(int count, char **words, arguments *parsed) {
+    for (int option; (option = getopt(count, words, ":tsf:b:")) != -1;) {
+        switch (option) {
+            case 't':
+                parsed->options.before_tick = print_generation;
+                break;
+            case 's':
+                parsed->options.stop_when_full = true;
+                break;
+            case 'f':
+                parsed->flags = optarg;
+                break;
+            case 'b':
+                parsed->library = optarg;
+                break;
+            default:
+                return false;
+        }
+    }
+    return parsed->flags || parsed->library;
+}
+
+/* These two say why, and return NULL, if they fail. */
+static const trace_backend *start_treering(const char *flags) {
+    treering_allocator *allocator = NULL;
+    if (treering_create((unsigned)strtoul(flags, NULL, 10), &allocator) != TREERING_OK) {
+        stop(EXIT_FAILURE, treering_last_error());
+        return NULL;
+    }
+    return trace_treering_backend(allocator);
+}
+
+static const trace_backend *load_backend(const char *path) {
+    void *library = dlopen(path, RTLD_LAZY);
+    void *entry = library ? dlsym(library, "trace_loaded_backend") : NULL;
+    if (!entry) {
+        stop(EXIT_FAILURE, dlerror());
+        return NULL;
+    }
+    return ((__typeof__(&trace_loaded_backend))entry)(TREERING_SIM_MAX_DEVICES);
+}
+
 /* Leaves the player and its memory to the end of the process, which is quicker. */
-int main(int argument_count, char **arguments) {
+int main(int count, char **words) {
     static trace_player *player;
-    if (argument_count < 2) {
+    arguments parsed = {0};
+    if (!parse(count, words, &parsed)) {
         return stop(EXIT_FAILURE, "this program is part of `treering replay`: run that instead");
     }
-    bool timeline = argument_count > 2;
-    treering_sim_config config = treering_sim_default_config();
-    config.device_count = TREERING_SIM_MAX_DEVICES;
+    treering_sim_config config = trace_player_simulator_config();
     treering_sim_reset(&config);
-
-    treering_allocator *allocator = NULL;
-    if (treering_create((unsigned)strtoul(arguments[1], NULL, 10), &allocator) != TREERING_OK) {
-        return stop(EXIT_FAILURE, treering_last_error());
+    const trace_backend *backend =
+        parsed.library ? load_backend(parsed.library) : start_treering(parsed.flags);
+    if (!backend) {
+        return EXIT_FAILURE;
     }
-    player = trace_player_create(allocator, timeline ? print_generation : NULL);
+    player = trace_player_create(backend, parsed.options);
     int status = player ? play_input(player) : stop(EXIT_FAILURE, "the host is out of memory");
     if (status) {
         return status;
@@ -145,9 +196,9 @@ int main(int argument_count, char **arguments) {
     if (treering_sim_violations(violation, sizeof violation)) {
         return stop(EXIT_FAILURE, violation);
     }
-    if (timeline) {
-        print_generation(allocator, trace_player_facts(player));
+    if (parsed.options.before_tick) {
+        print_generation(backend, trace_player_facts(player));
     }
-    print_outcome(allocator, trace_player_facts(player));
+    print_outcome(backend, trace_player_facts(player));
     return fflush(stdout) == 0 ? EXIT_SUCCESS : stop(EXIT_FAILURE, strerror(errno));
 }

@@ -41,7 +41,6 @@ CUresult trace_streams_get(trace_streams *streams, int device, uint64_t number,
     made->device = device;
     made->context = streams->contexts[device];
     TRY(cuCtxSetCurrent(made->context));
-    TRY(cuEventCreate(&made->work, CU_EVENT_DISABLE_TIMING));
     return number ? cuStreamCreate(&made->handle, CU_STREAM_NON_BLOCKING) : CUDA_SUCCESS;
 }
 
@@ -51,9 +50,6 @@ void trace_streams_clear(trace_streams *streams) {
             trace_stream *stream =
                 (trace_stream *)(uintptr_t)streams->by_number.entries[index].value;
             cuCtxSetCurrent(stream->context);
-            if (stream->work) {
-                cuEventDestroy(stream->work);
-            }
             if (stream->handle) {
                 cuStreamDestroy(stream->handle);
             }
@@ -63,12 +59,19 @@ void trace_streams_clear(trace_streams *streams) {
     trace_table_clear(&streams->by_number);
 }
 
-CUresult trace_stream_queue_work(trace_stream *stream) {
-    if (stream->hold_count) {
-        return CUDA_SUCCESS; /* it is busy already, and its queue would grow without bound */
-    }
+CUresult trace_stream_queue_work(trace_stream *stream, uint64_t *position) {
     TRY(cuCtxSetCurrent(stream->context));
-    return cuEventRecord(stream->work, stream->handle);
+    *position = treering_sim_queue_work(stream->handle);
+    return CUDA_SUCCESS;
+}
+
+CUresult trace_stream_finish(trace_stream *stream, uint64_t position) {
+    if (position > stream->due_position) {
+        stream->due_position = position;
+        TRY(cuCtxSetCurrent(stream->context));
+        treering_sim_finish_work(stream->handle, position);
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult trace_stream_drain(trace_stream *stream) {
@@ -86,7 +89,8 @@ CUresult trace_stream_hold(trace_stream *stream) {
     if (!stream->hold_count++) {
         treering_sim_hold_stream(stream->handle, true);
     }
-    return cuEventRecord(stream->work, stream->handle);
+    treering_sim_queue_work(stream->handle);
+    return CUDA_SUCCESS;
 }
 
 CUresult trace_stream_mark(trace_stream *stream, CUevent *mark) {
@@ -100,6 +104,7 @@ CUresult trace_stream_release(trace_stream *stream, CUevent mark) {
     TRY(cuEventSynchronize(mark));
     if (!--stream->hold_count) {
         treering_sim_hold_stream(stream->handle, false);
+        treering_sim_finish_work(stream->handle, stream->due_position);
     }
     return cuEventDestroy(mark);
 }

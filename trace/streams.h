@@ -11,7 +11,7 @@ typedef struct trace_stream {
     int device;
     CUcontext context;
     CUstream handle;
-    CUevent work; /* recorded again and again, to keep the queue filled */
+    uint64_t due_position; /* its work up to here finishes once nothing holds it */
     uint64_t hold_count;
 } trace_stream;
 
@@ -26,7 +26,9 @@ CUresult trace_streams_get(trace_streams *streams, int device, uint64_t number,
                            trace_stream **stream);
 void trace_streams_clear(trace_streams *streams);
 
-CUresult trace_stream_queue_work(trace_stream *stream);
+CUresult trace_stream_queue_work(trace_stream *stream, uint64_t *position);
+/* Finishes its work up to the position, now or when its holds end. */
+CUresult trace_stream_finish(trace_stream *stream, uint64_t position);
 CUresult trace_stream_drain(trace_stream *stream);
 CUresult trace_stream_drain_device(trace_stream *stream);
 

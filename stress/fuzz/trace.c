@@ -3,10 +3,12 @@
  * in two, since both are fed in pieces and must not care where. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <treering/inspect.h>
 #include <treering/simulator.h>
 
 #include "pickle_screen.h"
 #include "player.h"
+#include "treering_backend.h"
 
 enum { MOST_DEPTH = 16, MOST_VALUE_BYTES = 256, MOST_MEMORY_BYTES = 1 << 16 };
 
@@ -31,13 +33,13 @@ static treering_pickle_verdict screen(const uint8_t *bytes, size_t size_bytes, s
 }
 
 static void play(const uint8_t *bytes, size_t size_bytes, size_t cut) {
-    treering_sim_config config = treering_sim_default_config();
-    config.device_count = TREERING_SIM_MAX_DEVICES;
+    treering_sim_config config = trace_player_simulator_config();
     config.capacity_bytes = (uint64_t)256 << 20;
     treering_sim_reset(&config);
     treering_allocator *allocator = NULL;
     require(treering_create(0, &allocator) == TREERING_OK, treering_last_error());
-    trace_player *player = trace_player_create(allocator, NULL);
+    trace_player *player =
+        trace_player_create(trace_treering_backend(allocator), (trace_play_options){0});
     size_t used = 0;
     trace_play_status status = trace_player_feed(player, bytes, cut, &used);
     require(used <= cut, "the player used more bytes than it was given");
@@ -48,6 +50,7 @@ static void play(const uint8_t *bytes, size_t size_bytes, size_t cut) {
     for (int device = 0; device < config.device_count; device++) {
         require(treering_check(allocator, device) == TREERING_OK, treering_last_error());
     }
+    treering_destroy(allocator);
     trace_player_destroy(player);
     char violation[512];
     require(treering_sim_violations(violation, sizeof violation) == 0, violation);

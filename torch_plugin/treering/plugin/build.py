@@ -185,6 +185,17 @@ def build(directory: Path | None = None) -> Path:
         ) from None
 
 
+def build_on_c10(source: Path, library: Path) -> None:
+    """Compiles one file into a library that needs neither Python nor the rest of PyTorch."""
+    command = [*toolchain.compiler(), *compile_flags(), str(source), "-shared"]
+    command += [f"-L{Path(torch.__file__).parent / 'lib'}", "-lc10", "-lc10_cuda"]
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=library.parent, prefix="building-") as scratch:
+        linked = Path(scratch, library.name)
+        _run_compiler([*command, "-o", str(linked)], library.with_suffix(".log"))
+        _publish(linked, library)
+
+
 def _build_anywhere() -> Path:
     try:
         return _build_in(settings.current().cache_dir)

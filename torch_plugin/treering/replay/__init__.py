@@ -2,7 +2,8 @@
 
     recording   writes a trace during `treering run --trace`
     readers     turns any supported file into a History, by way of trace_file, snapshot or rmm
-    engine      plays a History through the core, in a process of its own
+    peers       finds PyTorch's own allocators, to compare with
+    engine      plays a History through the core or a peer, in a process of its own
     report      turns the outcome into a report, which summary puts into words
     command     `treering replay`
 

@@ -1,4 +1,4 @@
-"""Plays a History through the real core on the simulator, by running trace/replayer.c."""
+"""Plays a History through treering or a peer on the simulator, by running trace/replayer.c."""
 
 import contextlib
 import json
@@ -13,6 +13,7 @@ from treering import core, simulation
 from treering.errors import TreeringError
 from treering.replay import native
 from treering.replay.history import RECORD_TRACE, History, Progress, Unreadable, no_progress
+from treering.replay.peers import Peer
 
 _EXIT_BAD_RECORD = 65
 _BLOCK_BYTES = 1 << 16
@@ -20,7 +21,7 @@ _BLOCK_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class DeviceOutcome:
-    """The fields that begin `recorded_` are the recording's, and the rest are treering's."""
+    """The fields that begin `recorded_` are the recording's, and the rest the allocator's."""
 
     device: int
     live_bytes: int
@@ -62,6 +63,7 @@ class Outcome:
     generations: int
     last_call_generation: int
     modelled_ns: int
+    modelled_ns_by_model: list[int]
     calls: dict[str, int]
     devices: list[DeviceOutcome]
     timeline: list[Generation]
@@ -98,12 +100,18 @@ def play(
     capacity_bytes: int = simulation.DEFAULT_CAPACITY_BYTES,
     flags: core.Flags = core.Flags.NONE,
     *,
+    peer: Peer | None = None,
+    stop_when_full: bool = False,
     timeline: bool = False,
     progress: Progress = no_progress,
 ) -> Outcome:
     """Requests that do not fit a device of `capacity_bytes` are counted and left out."""
-    command = [str(core.built(native.REPLAYER)), str(int(flags))] + ["timeline"] * timeline
+    command = [str(core.built(native.REPLAYER))] + ["-t"] * timeline + ["-s"] * stop_when_full
+    command += ["-b", str(peer.backend)] if peer else ["-f", str(int(flags))]
     environment = {**os.environ, **simulation.environment(capacity_bytes)}
+    del environment["_TREERING_SIM_JOB"]  # Sharing a device costs system calls, and nobody does.
+    if peer:
+        environment = peer.environment(environment)
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=output, stderr=errors, env=environment

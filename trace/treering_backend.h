@@ -1,0 +1,10 @@
+/* treering itself, as the player's backend. */
+#ifndef TREERING_TRACE_TREERING_BACKEND_H
+#define TREERING_TRACE_TREERING_BACKEND_H
+
+#include <treering/internal/replay_backend.h>
+
+/* Replaces the allocator of any earlier call. It stays the caller's to destroy. */
+const trace_backend *trace_treering_backend(treering_allocator *allocator);
+
+#endif
