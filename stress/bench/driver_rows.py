@@ -2,10 +2,11 @@
 
 import dataclasses
 
-import second_model
+import hunt_path  # noqa: F401
+from hunt.judge import time_ratio
 from job_runs import ALLOCATORS, NINE, JobRuns
 from replay_figures import growth, last_half, utilisation
-from results import Result
+from results import Result, by_model
 
 from treering.replay import engine, readers
 
@@ -31,27 +32,20 @@ def fixed_shapes(runs: JobRuns) -> Result:
 
 def driver_time(runs: JobRuns) -> Result:
     done = runs.under_each(NINE)
-    first = {each: [done[name][each].driver_ms for name in NINE] for each in ALLOCATORS}
-    second = {
-        each: sum(
-            second_model.modelled_ms(done[name][each].driver["calls"], done[name][each].driver_ms)
-            for name in NINE
-        )
-        for each in ALLOCATORS
+    times = {
+        name: {each: run.driver_ms_by_model for each, run in done[name].items()} for name in NINE
     }
-    ratio = sum(first["treering"]) / sum(first["expandable"])
-    second_ratio = second["treering"] / second["expandable"]
-    table = [["Modelled ms", *ALLOCATORS]]
-    table += [[name, *(f"{run.driver_ms:,.0f}" for run in done[name].values())] for name in NINE]
-    table.append(["Sum", *(f"{sum(values):,.0f}" for values in first.values())])
-    table.append(["Sum, second model", *(f"{value:,.0f}" for value in second.values())])
+    ratios = {name: time_ratio(ms["treering"], ms["expandable"]) for name, ms in times.items()}
+    worst = max(NINE, key=ratios.__getitem__)
+    table = [["Modelled ms, by model", *ALLOCATORS, "Share of the allowance"]]
+    table += [[name, *map(by_model, times[name].values()), f"{ratios[name]:.2f}"] for name in NINE]
     return Result(
-        "Modelled driver time on the nine jobs",
-        "at most 3 times expandable segments'",
-        f"{ratio:.2f} times ({second_ratio:.2f} under the second model)",
-        ratio <= 3,
+        "Modelled driver time on each of the nine jobs",
+        "at most twice expandable segments' plus 100 ms, under each model",
+        f"at worst {ratios[worst]:.2f} of that ({worst})",
+        ratios[worst] <= 1,
         table,
-        {"ratio": ratio, "second_model_ratio": second_ratio, "second_model_ms": second},
+        {name: {"modelled_ms_by_model": times[name], "ratio": ratios[name]} for name in NINE},
     )
 
 

@@ -75,6 +75,10 @@ class Finished:
     def driver_ms(self) -> float:
         return self.driver["modelled_ms"] or 0.0
 
+    @property
+    def driver_ms_by_model(self) -> list[float]:
+        return self.driver["modelled_ms_by_model"] or []
+
 
 Runs = dict[str, dict[str, Finished]]
 """By job, then by allocator."""

@@ -23,6 +23,10 @@ class Result:
     """The numbers behind the table, unrounded."""
 
 
+def by_model(driver_ms: list[float]) -> str:
+    return " / ".join(f"{each:,.0f}" for each in driver_ms)
+
+
 def markdown(table: Table) -> str:
     """Aligned, so that it also reads well on a terminal."""
     widths = [max(3, *map(len, column)) for column in zip(*table, strict=True)]

@@ -8,7 +8,6 @@ import statistics
 from pathlib import Path
 
 import results
-import second_model
 from replay_figures import TIGHT, growth, last_half, utilisation
 
 from treering import core
@@ -26,7 +25,7 @@ def main() -> None:
         core.Flags.NO_STITCHING * arguments.no_stitching
         | core.Flags.NO_SHARED_PAGES * arguments.no_shared_pages
     )
-    header = "trace|used|driver ms|2nd model|last call|waits|syncs|failed|mappings"
+    header = "trace|used|driver ms|2nd model|3rd model|last call|waits|syncs|failed|mappings"
     table = [f"{header}|last half: ms/step|steps|address GiB|views|host MiB".split("|")]
     outcomes = []
     for path in arguments.traces:
@@ -41,8 +40,7 @@ def main() -> None:
             [
                 path.name.partition(".")[0],
                 f"{utilisation(outcome):.4f}",
-                f"{outcome.modelled_ns / 1e6:.1f}",
-                f"{second_model.modelled_ms(outcome.calls, outcome.modelled_ns / 1e6):.1f}",
+                *(f"{each:.1f}" for each in outcome.modelled_ms_by_model),
                 f"{outcome.last_call_generation}/{outcome.generations}",
                 *(str(outcome.total(name)) for name in ("waits", "device_synchronizations")),
                 str(outcome.total("failures")),

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).resolve().parent.parent)
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    from hunt.command import main
 
-from hunt.command import main
-
-sys.exit(main())
+    sys.exit(main())

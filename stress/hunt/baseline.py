@@ -57,7 +57,7 @@ def play(history: History, allocator: str, capacity_bytes: int) -> Play:
         not outcome.total("failures"),
         max((device.peak_requested_bytes for device in outcome.devices), default=0),
         max((device.peak_reserved_bytes for device in outcome.devices), default=0),
-        [each / 1e6 for each in outcome.modelled_ns_by_model],
+        outcome.modelled_ms_by_model,
         outcome.total("waits") + outcome.total("device_synchronizations"),
     )
 

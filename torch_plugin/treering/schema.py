@@ -129,6 +129,7 @@ class Driver(TypedDict):
 
     calls: dict[str, int]
     modelled_ms: float | None
+    modelled_ms_by_model: list[float] | None
     last_call_generation: int
     synchronizations: int
     device_synchronizations: int

@@ -98,6 +98,7 @@ class Accounts(abc.ABC):
         return schema.Driver(
             calls=counters.calls,
             modelled_ms=counters.modelled_ms,
+            modelled_ms_by_model=list(counters.modelled_ms_by_model),
             last_call_generation=self._last_simulated_call,
             synchronizations=own["synchronizations"] if own else frees + unmaps,
             device_synchronizations=own["device_synchronizations"] if own else frees,
@@ -145,6 +146,7 @@ class _TreeringAccounts(Accounts):
                 "cuMemSetAccess": calls.set_access,
             },
             modelled_ms=None,
+            modelled_ms_by_model=None,
             last_call_generation=calls.last_call_generation,
             synchronizations=waits + device_synchronizations,
             device_synchronizations=device_synchronizations,

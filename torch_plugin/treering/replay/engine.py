@@ -68,6 +68,10 @@ class Outcome:
     devices: list[DeviceOutcome]
     timeline: list[Generation]
 
+    @property
+    def modelled_ms_by_model(self) -> list[float]:
+        return [each / 1e6 for each in self.modelled_ns_by_model]
+
     def total(self, field: str) -> int:
         """The sum of one field of DeviceOutcome over the devices."""
         return sum(getattr(device, field) for device in self.devices)

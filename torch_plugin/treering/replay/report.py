@@ -120,6 +120,7 @@ def _driver(outcome: Outcome) -> schema.Driver:
     return {
         "calls": outcome.calls,
         "modelled_ms": outcome.modelled_ns / 1e6,
+        "modelled_ms_by_model": outcome.modelled_ms_by_model,
         "last_call_generation": outcome.last_call_generation,
         "synchronizations": waits + device_waits,
         "device_synchronizations": device_waits,
