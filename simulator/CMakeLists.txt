@@ -9,6 +9,7 @@ add_library(treering_simulator SHARED
   device/physical.c
   device/pool.c
   device/prices.c
+  device/prices_by_size.c
   device/queue.c
   device/ranges.c
   device/shared_memory.c

@@ -57,7 +57,9 @@ def prepare(options: Options) -> dict[str, Any]:
         for variable in ("TREERING_SIM_DEVICES", "TREERING_SIM_SEED"):
             os.environ.pop(variable, None)
     ended = Stage(time.monotonic() + _DESCRIBING_S).python("-m", f"{PROBES}.description")
-    machine: dict[str, Any] = {name: value for line in ended.objects for name, value in line.items()}
+    machine: dict[str, Any] = {
+        name: value for line in ended.objects for name, value in line.items()
+    }
     if ended.problem:
         machine["problem"] = f"the driver does not answer: {doctor.last_words(ended.problem)}"
     return machine

@@ -87,12 +87,16 @@ def measure_costs(stage: Stage) -> Outcomes:
 
 
 def check_stress(stage: Stage) -> Outcomes:
-    harness = (stage.build / "stress" if stage.build else core.LIBRARY_DIRECTORY) / "treering_stress"
+    harness = (
+        stage.build / "stress" if stage.build else core.LIBRARY_DIRECTORY
+    ) / "treering_stress"
     if not harness.is_file():
         raise NotRun(f"{harness} is missing: reinstall treering, or run `make gpu-check`")
     options = ["--json", "--seconds", 1 if stage.quick else STRESS_S]
     options += ["--as-gpu"] if stage.simulated_bytes else []
-    outcomes = {"harness": verdict(True, summary=stage.objects_of(stage.run(harness, *options))[-1])}
+    outcomes = {
+        "harness": verdict(True, summary=stage.objects_of(stage.run(harness, *options))[-1])
+    }
     return outcomes | ({"full_length": not_run(LEFT_OUT)} if stage.quick else {})
 
 

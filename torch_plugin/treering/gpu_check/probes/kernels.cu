@@ -98,8 +98,8 @@ extern "C" __global__ void chained_fill(unsigned *words, u64 count, u64 seed, u6
     leave_chain(tally);
 }
 
-extern "C" __global__ void chained_count_wrong(const unsigned *words, u64 count, u64 seed,
-                                               u64 link, u64 *tally) {
+extern "C" __global__ void chained_count_wrong(const unsigned *words, u64 count, u64 seed, u64 link,
+                                               u64 *tally) {
     join_chain(link, tally);
     check_words(words, count, seed, &tally[WRONG_WORDS]);
     leave_chain(tally);
@@ -147,7 +147,8 @@ extern "C" __global__ void copy_by_tiles(const __grid_constant__ tensor_map sour
     __shared__ __align__(128) unsigned tile[TILE_ROWS * TILE_WORDS];
     __shared__ u64 loaded;
     unsigned barrier = shared_address(&loaded), tiles_across = row_words / TILE_WORDS;
-    int column = blockIdx.x % tiles_across * TILE_WORDS, row = blockIdx.x / tiles_across * TILE_ROWS;
+    int column = blockIdx.x % tiles_across * TILE_WORDS,
+        row = blockIdx.x / tiles_across * TILE_ROWS;
     if (threadIdx.x == 0) {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier) : "memory");
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); /* for the TMA to see it */

@@ -85,7 +85,8 @@ def cudnn_convolutions() -> Tensors:
     # With the channels last, cuDNN works on the tensors themselves rather than on copies.
     images = noise(48, 112, 112, 64).permute(0, 3, 1, 2).requires_grad_()
     plain, strided = (
-        (noise(outputs, 3, 3, 64) / 24).permute(0, 3, 1, 2).requires_grad_() for outputs in (64, 256)
+        (noise(outputs, 3, 3, 64) / 24).permute(0, 3, 1, 2).requires_grad_()
+        for outputs in (64, 256)
     )
     hidden = functional.conv2d(images, plain, padding=1).relu_()
     output = functional.conv2d(hidden, strided, stride=2, padding=1)

@@ -145,7 +145,9 @@ def run_chain(bench: Bench, addresses: tuple[int, int]) -> tuple[int, int]:
         if owner == 1:  # Both kernels are loaded now. Python is too slow to keep ahead of them.
             kernels.launch("spin", 100_000_000, blocks=1)
         launch("chained_fill", addresses[owner % 2], words, owner, 2 * owner, bench.tally)
-        launch("chained_count_wrong", addresses[owner % 2], words, owner, 2 * owner + 1, bench.tally)
+        launch(
+            "chained_count_wrong", addresses[owner % 2], words, owner, 2 * owner + 1, bench.tally
+        )
     wrong_words, early_starts, _ = bench.take_tally()
     return wrong_words, early_starts
 
