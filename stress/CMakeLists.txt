@@ -12,11 +12,13 @@ target_link_options(stress_harness INTERFACE LINKER:--wrap=tr_host_alloc,--wrap=
 find_library(JEMALLOC_LIBRARY jemalloc)
 if(JEMALLOC_LIBRARY AND NOT TREERING_SANITIZE)
   target_link_libraries(stress_harness PUBLIC ${JEMALLOC_LIBRARY})
+  cmake_path(GET JEMALLOC_LIBRARY PARENT_PATH jemalloc_directory)
 endif()
 
 add_executable(treering_stress harness/main.c harness/run.c harness/soak.c)
 target_link_libraries(treering_stress PRIVATE stress_harness)
 # For `treering doctor --thorough`.
+set_target_properties(treering_stress PROPERTIES INSTALL_RPATH "${jemalloc_directory}")
 install(TARGETS treering_stress RUNTIME DESTINATION lib COMPONENT python)
 
 # The simulator is loaded as the driver would be, and is never linked.

@@ -1,6 +1,7 @@
 """The wheel, built from the sdist with the CUDA Toolkit hidden, in an environment of its own."""
 
 import email
+import json
 import site
 import sys
 import zipfile
@@ -66,6 +67,17 @@ def test_a_leak_is_found_and_then_read_without_pytorch(environment, run_command)
     run_command(treering, "replay", "--report=report-2.json", "job.trace", directory=run.directory)
     peaks = {report["memory"]["peak_requested_bytes"] for report in run.reports.values()}
     assert (len(run.reports), len(peaks)) == (2, 1)
+
+
+def test_the_wheel_carries_all_that_the_gpu_check_runs(environment, run_command):
+    (site_packages(environment) / "pytorch.pth").write_text("\n".join(site.getsitepackages()))
+    check = environment / "bin" / "python", "-m", "treering.gpu_check", "--simulate", "--quick"
+    stages = "views", "stress", "compatibility"
+    run = run_command(*check, "--seconds=1200", "--output=results.json", *stages, env=NO_TOOLKIT)
+    results = json.loads((run.directory / "results.json").read_text())["stages"]
+    assert "compute nothing" in results["views"]["checks"]["kernels_use_a_view"]["reason"]
+    for stage in stages:
+        assert "passed" in {outcome["status"] for outcome in results[stage]["checks"].values()}
 
 
 def test_the_c_example_builds_against_the_cmake_package(environment, run_command, tmp_path):

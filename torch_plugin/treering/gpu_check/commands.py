@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -48,6 +48,19 @@ def run(
     how = f"ended with status {status}" if status else f"did not finish in {timeout_s:.0f} s"
     problem = f"`{' '.join(words)}` {how}:\n{printed[-1000:]}{complaints[-3000:]}"
     return Ended(_objects(printed), problem, timed_out=status is None)
+
+
+@contextlib.contextmanager
+def in_background(command: Sequence[str]) -> Iterator[None]:
+    """The command should end when its standard input closes, as it does if this process dies."""
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    try:
+        yield
+    finally:
+        _stop(process)
 
 
 def _contents(file: IO[bytes]) -> str:

@@ -30,11 +30,15 @@ def end_stage(outcomes: Outcomes, seconds: float) -> None:
         if outcome["status"] not in ("passed", "measured"):
             reason = doctor.last_words(outcome.get("reason", "see the file"))
             names_by_remark[_in_words(outcome["status"]), reason].append(name)
-        elif ratios := outcome.get("step_time_against"):
-            against = ", ".join(f"{ratio:.3f} of {peer}'s" for peer, ratio in ratios.items())
-            print(f"  {name}: {outcome['treering']['step_ms']:.2f} ms a step, {against}")
     for (status, reason), names in names_by_remark.items():
         print(printable(f"  {status} {', '.join(names)}: {reason}"), flush=True)
+
+
+def step_times(outcomes: Outcomes) -> None:
+    for name, outcome in outcomes.items():
+        if ratios := outcome.get("step_time_against"):
+            against = ", ".join(f"{ratio:.3f} of {peer}'s" for peer, ratio in ratios.items())
+            print(f"  {name}: {outcome['treering']['step_ms']:.2f} ms a step, {against}")
 
 
 def conclude(results: Results) -> None:

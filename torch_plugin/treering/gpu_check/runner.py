@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from treering import doctor, outputs, simulation
-from treering.gpu_check import progress
+from treering.gpu_check import commands, progress
 from treering.gpu_check.outcomes import NO_TIME, Outcomes, not_run, outcome_of_error
 from treering.gpu_check.results import Results
 from treering.gpu_check.stage import PROBES, Stage
@@ -89,13 +89,16 @@ def run(options: Options, machine: dict[str, Any]) -> int:
     deadline = time.monotonic() + options.limit_s
     results = Results(options.output, options.simulated_bytes is not None, machine)
     progress.begin(machine.get("device", "no GPU"), options.limit_s)
-    for name in options.stages:
-        progress.begin_stage(name)
-        began = time.monotonic()
-        outcomes = _run_stage(name, options, deadline)
-        seconds = time.monotonic() - began
-        results.add(name, outcomes, seconds)
-        progress.end_stage(outcomes, seconds)
+    with commands.in_background([sys.executable, "-m", f"{PROBES}.keeper"]):
+        for name in options.stages:
+            progress.begin_stage(name)
+            began = time.monotonic()
+            outcomes = _run_stage(name, options, deadline)
+            seconds = time.monotonic() - began
+            results.add(name, outcomes, seconds)
+            progress.end_stage(outcomes, seconds)
+            if options.simulated_bytes is None:
+                progress.step_times(outcomes)
     results.conclude([name for name in STAGES if name not in options.stages])
     progress.conclude(results)
     return results.exit_status()

@@ -27,8 +27,8 @@ _TORCHRUN = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --npro
 
 
 def check_rules(stage: Stage) -> Outcomes:
-    driver = stage.probe("rules", each_s=20)
     simulator = stage.with_variables(**simulation.environment()).probe("rules", each_s=20)
+    driver = stage.probe("rules", each_s=20)
     return {name: judges.judge_rule(driver[name], simulator[name]) for name in driver}
 
 

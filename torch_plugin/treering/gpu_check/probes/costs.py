@@ -126,7 +126,8 @@ def fill_device(cuda: Driver, properties: dict[str, int]) -> int:
         while len(handles) < most:
             handles.append(cuda.create(FILLING_PAGE_BYTES, **properties))
     except DriverError as error:
-        if error.error_name != "CUDA_ERROR_OUT_OF_MEMORY":
+        # The second is how WSL2 says so.
+        if error.error_name not in ("CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_NOT_READY"):
             raise
         for _ in range(min(len(handles), LEFT_FREE_BYTES // FILLING_PAGE_BYTES)):
             cuda.call("cuMemRelease", handles.pop())

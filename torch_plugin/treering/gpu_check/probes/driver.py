@@ -6,7 +6,7 @@ from ctypes import byref, c_int
 
 from treering import core, machine
 from treering.doctor.driver import MemoryDriver, Properties
-from treering.gpu_check.outcomes import Skipped
+from treering.gpu_check.outcomes import NotRun, Skipped
 
 MIB = 1 << 20
 NOT_READY = 600
@@ -16,6 +16,14 @@ NO_ACCESS, READ_ONLY, READ_WRITE = 0, 1, 3
 _NON_BLOCKING = 1
 _ON_DEVICE = 1
 _DEFINED_FLAGS = 0xFFFF_FFFF  # of allocFlags, whose other half is reserved
+_CONTEXT_AND_DESKTOP_BYTES = 1536 * MIB
+
+
+def lack_of_memory(free_bytes: int, total_bytes: int) -> Exception:
+    """Takes what was free before the check allocated. A busy GPU could have run it."""
+    if total_bytes - free_bytes > _CONTEXT_AND_DESKTOP_BYTES:
+        return NotRun("another program holds too much of the GPU's memory")
+    return Skipped("needs a GPU with more memory")
 
 
 class Driver(MemoryDriver):
@@ -41,6 +49,9 @@ class Driver(MemoryDriver):
 
     def free_bytes(self) -> int:
         return self.result("cuMemGetInfo_v2", byref(ctypes.c_size_t()))
+
+    def total_bytes(self) -> int:
+        return self.result("cuDeviceTotalMem_v2", self.device)
 
     def treerings_properties(self) -> dict[str, int]:
         """The keywords of `create` for a page like treering's, read from one that it made."""

@@ -51,7 +51,7 @@ def fragmented_memory() -> Iterator[list[Tensor]]:
     they could not use the holes."""
     torch.cuda.empty_cache()
     free_bytes, total_bytes = torch.cuda.mem_get_info()
-    holes.require_room(_HOLE_COUNT, free_bytes)
+    holes.require_room(_HOLE_COUNT, free_bytes, total_bytes)
     row = sorted((block(holes.HOLE_BYTES) for _ in range(2 * _HOLE_COUNT)), key=Tensor.data_ptr)
     torch.cuda.empty_cache()  # What the heap took ahead of need would be a larger hole.
     neighbours = [each.fill_(_MARK) for each in row[1::2]]

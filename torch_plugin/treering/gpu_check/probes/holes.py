@@ -3,16 +3,13 @@
 A request that is larger than a hole can then be served only by a view.
 """
 
-from treering.gpu_check.outcomes import Skipped
-from treering.gpu_check.probes.driver import MIB
-from treering.units import format_size
+from treering.gpu_check.probes.driver import MIB, lack_of_memory
 
 HOLE_BYTES = 64 * MIB  # Holds a whole page of the largest size, wherever it starts.
 SLACK_BYTES = 32 * MIB  # Growth that is still allowed, for the pages of small blocks.
 _FOR_LIBRARIES_BYTES = 768 * MIB
 
 
-def require_room(hole_count: int, free_bytes: int) -> None:
-    needed_bytes = 2 * hole_count * HOLE_BYTES + _FOR_LIBRARIES_BYTES
-    if free_bytes < needed_bytes:
-        raise Skipped(f"needs {format_size(needed_bytes)} of free device memory")
+def require_room(hole_count: int, free_bytes: int, total_bytes: int) -> None:
+    if free_bytes < 2 * hole_count * HOLE_BYTES + _FOR_LIBRARIES_BYTES:
+        raise lack_of_memory(free_bytes, total_bytes)

@@ -12,8 +12,9 @@ from collections.abc import Callable
 
 import torch
 
-from treering.gpu_check.outcomes import Outcome, Skipped, measured
+from treering.gpu_check.outcomes import Outcome, measured
 from treering.gpu_check.probes import fragmented
+from treering.gpu_check.probes.driver import lack_of_memory
 from treering.gpu_check.probes.serving import chosen_checks, serve
 from treering.gpu_check.probes.workloads import WORKLOADS, Steps
 
@@ -44,10 +45,11 @@ def treerings_figures() -> dict[str, object]:
 def measure(job: Callable[[], Steps]) -> Outcome:
     # cuDNN's attention plans anew for each length, which would drown the allocator's share.
     torch.backends.cuda.enable_cudnn_sdp(False)
+    free_bytes, total_bytes = torch.cuda.mem_get_info()
     try:
         first_ms, *rest_ms = time_steps_ms(job())
     except torch.OutOfMemoryError:
-        raise Skipped("needs more device memory") from None
+        raise lack_of_memory(free_bytes, total_bytes) from None
     half = len(rest_ms) // 2
     return measured(
         backend=torch.cuda.get_allocator_backend(),

@@ -5,6 +5,7 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,10 +51,10 @@ def bf16_autocast() -> Tensors:
 
 
 def attention(backend: SDPBackend) -> Tensors:
-    inputs = {name: noise(18, 16, 2048, 64).requires_grad_() for name in ("query", "key", "value")}
+    query, key, value = (noise(18, 16, 2048, 64).requires_grad_() for _ in range(3))
     with sdpa_kernel(backend):  # With one backend allowed, PyTorch uses it or raises.
-        output = functional.scaled_dot_product_attention(*inputs.values(), is_causal=True)
-    return with_gradients(output, **inputs)
+        output = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+    return with_gradients(output, query=query, key=key, value=value)
 
 
 def flash_attention() -> Tensors:
@@ -106,7 +107,12 @@ def compiled_with_triton() -> Tensors:
     from torch import _inductor
 
     # Inductor would otherwise choose by timing, and the order of a sum with it.
-    wanted = {"deterministic": True, "dynamic_scale_rblock": False, "compile_threads": 1}
+    wanted: dict[str, Any] = {
+        "deterministic": True,
+        "dynamic_scale_rblock": False,
+        "triton.autotune_pointwise": False,
+    }
+    wanted["compile_threads"] = 1  # Starting its workers takes longer than these few kernels.
     known = _inductor.list_options()
     options = {name: value for name, value in wanted.items() if name in known}
     compiled = torch.compile(gated_norm, fullgraph=True, dynamic=False, options=options)
@@ -142,11 +148,11 @@ def graph_replay() -> Tensors:
     def step() -> None:
         torch.add((state @ weight).tanh(), state, out=output)
 
+    fragmented.lift_limit()  # The side stream and the graph's pool take pages of their own.
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         step()  # cuBLAS must start before the capture
-    fragmented.lift_limit()  # The graph's pool takes pages of its own.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
         step()
@@ -179,7 +185,6 @@ def is_informative(tensor: Tensor) -> bool:
 
 
 def observe(compute: Callable[[], Tensors]) -> Outcome:
-    determinism.begin()
     digests: dict[str, list[str]] = defaultdict(list)
     large: set[str] = set()
     plain: set[str] = set()
@@ -214,4 +219,5 @@ COMPUTATIONS = (
 )
 
 if __name__ == "__main__":
+    determinism.begin()
     serve({each.__name__: functools.partial(observe, each) for each in COMPUTATIONS})

@@ -40,7 +40,7 @@ class Bench:
     def stitched(self, size_bytes: int) -> tuple[int, list[int]]:
         """A block that treering has to stitch, and the live blocks between its parts."""
         hole_count = 2 * (size_bytes // HOLE_BYTES + 1)  # Perhaps only half of each is whole pages.
-        holes.require_room(hole_count, self.cuda.free_bytes())
+        holes.require_room(hole_count, self.cuda.free_bytes(), self.cuda.total_bytes())
         allocator = core.Allocator.create(core.Flags.of(settings.current()))
         row = sorted(allocator.alloc(0, HOLE_BYTES) for _ in range(2 * hole_count))
         allocator.trim(0)

@@ -1,6 +1,7 @@
 """Jobs that are hard on an allocator, in plain PyTorch. Each yields once it is set up, and then
 after every step. None branches on a value, so every allocator gets the same requests."""
 
+import itertools
 import random
 from collections.abc import Callable, Iterator
 
@@ -101,7 +102,7 @@ def decode() -> Steps:
 def convolutions_multiscale() -> Steps:
     widths, rng = (3, 64, 128, 256, 512), random.Random(0)
     model = nn.Sequential()
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths):
         model.extend([nn.Conv2d(inputs, outputs, 3, 2, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
         model.extend([nn.Conv2d(outputs, outputs, 3, 1, 1), nn.BatchNorm2d(outputs), nn.ReLU()])
     model.cuda()

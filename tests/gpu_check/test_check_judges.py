@@ -1,0 +1,154 @@
+"""The GPU check's judgements on answers that only a GPU could give."""
+
+import pytest
+
+from treering.gpu_check import judges
+from treering.gpu_check.outcomes import (
+    LEFT_OUT,
+    NO_TIME,
+    NotRun,
+    Skipped,
+    differs,
+    failed,
+    measured,
+    not_run,
+    skipped,
+    verdict,
+)
+from treering.gpu_check.probes import views
+from treering.gpu_check.probes.driver import lack_of_memory
+from treering.gpu_check.results import Results
+
+
+@pytest.mark.parametrize(
+    ("outcome", "left_out", "expected"),
+    [
+        (verdict(True), [], ("passed", 0)),
+        (skipped("needs two GPUs"), [], ("passed", 0)),
+        (differs("the driver refuses"), [], ("passed", 0)),
+        (verdict(True), ["jobs"], ("incomplete", 0)),
+        (not_run(LEFT_OUT), [], ("incomplete", 0)),
+        (not_run(NO_TIME), [], ("incomplete", 3)),
+        (verdict(False), ["jobs"], ("failed", 1)),
+    ],
+)
+def test_the_verdict_and_the_exit_status(tmp_path, outcome, left_out, expected):
+    results = Results(tmp_path / "results.json", simulated=False, machine={})
+    results.add("stage", {"fine": verdict(True), "check": outcome}, seconds=1)
+    assert '"verdict": "unfinished"' in results.path.read_text()
+    assert (results.conclude(left_out), results.exit_status()) == expected
+
+
+@pytest.mark.parametrize(
+    ("driver", "simulator", "when_settled", "when_open"),
+    [
+        ("accepted", "accepted", "passed", "passed"),
+        ("accepted", "CUDA_ERROR_INVALID_VALUE", "passed", "differs"),
+        ("CUDA_ERROR_NOT_SUPPORTED", "CUDA_ERROR_INVALID_VALUE", "passed", "differs"),
+        ("CUDA_ERROR_INVALID_VALUE", "accepted", "failed", "differs"),
+        (False, True, "failed", "differs"),
+    ],
+)
+def test_the_simulator_may_only_be_stricter_unless_the_question_is_open(
+    driver, simulator, when_settled, when_open
+):
+    for is_open, status in ((False, when_settled), (True, when_open)):
+        answer = measured(answer=driver, open_question=is_open)
+        assert judges.judge_rule(answer, measured(answer=simulator))["status"] == status
+
+
+def values(output="aa", gradient="bb", **changes):
+    """Each letter is the digest of one round."""
+    digests = {"output": list(output), "gradient": list(gradient)}
+    usual = {"informative": True, "stitched": ["output"], "not_stitched": [], "refusals": 0}
+    return measured(digests=digests, **(usual | changes))
+
+
+@pytest.mark.parametrize(
+    ("native", "ours", "status"),
+    [
+        (values(), values(), "passed"),
+        (values(), values(output="ax"), "failed"),
+        (values(), values(gradient="xx"), "failed"),
+        (values(gradient="bc"), values(gradient="xy"), "passed"),
+        (values(output="ab"), values(output="ab"), "not_run"),
+        (values(informative=False), values(), "not_run"),
+        (values(), values(not_stitched=["gradient"]), "not_run"),
+        (values(), values(output="xx", refusals=1), "not_run"),
+        (values(), failed("crashed"), "failed"),
+        (failed("crashed"), values(), "not_run"),
+        (not_run(NO_TIME), values(), "not_run"),
+        (not_run(NO_TIME), failed("crashed"), "failed"),
+        (skipped("needs more"), skipped("needs more"), "skipped"),
+        (values(), skipped("needs more"), "failed"),
+    ],
+)
+def test_values_pass_only_if_equal_repeatable_and_stitched(native, ours, status):
+    assert judges.judge_values(native, ours)["status"] == status
+
+
+def test_losses_must_agree_to_the_last_bit():
+    def status(native, ours, again):
+        native, ours, again = (measured(losses=each, refusals=0) for each in (native, ours, again))
+        return judges.judge_losses(native, ours, lambda: again)["status"]
+
+    right, off_by_a_bit, broken = (["0x1.8p+1", last] for last in ("0x1.4", "0x1.400002", "nan"))
+    assert status(right, right, right) == "passed"
+    assert status(right, off_by_a_bit, right) == "failed"
+    assert status(right, off_by_a_bit, off_by_a_bit) == "not_run"
+    assert status(broken, broken, broken) == "not_run"
+
+
+def test_compatibility_needs_equal_results_without_errors():
+    judge = judges.judge_pair
+    assert judge({"result": 1}, {"result": 1})["status"] == "passed"
+    assert judge({"result": 1}, {"result": 2})["status"] == "failed"
+    assert judge({"error": "x"}, {"error": "x"})["status"] == "failed"
+    assert judge({"result": 1}, {"skipped": "x"})["status"] == "failed"
+
+
+def test_a_fallback_mode_fails_but_another_warning_does_not():
+    def status(name, status):
+        return judges.judge_diagnosis({"name": name, "status": status, "detail": "why"})["status"]
+
+    assert (status("Shim", "warning"), status("Mode", "ok")) == ("passed", "passed")
+    assert (status("Mode", "warning"), status("Stitching", "problem")) == ("failed", "failed")
+
+
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [
+        ({}, "measured"),
+        ({"expandable": failed("unsupported")}, "measured"),
+        ({"expandable": not_run(NO_TIME)}, "not_run"),
+        ({"treering": skipped("needs a GPU with more memory")}, "failed"),
+        ({"treering": measured(step_ms=1, backend="native")}, "failed"),
+    ],
+)
+def test_a_job_needs_treering_and_time_for_its_peers(changes, status):
+    native = measured(step_ms=2)
+    usual = {"treering": measured(step_ms=1, backend="treering"), "expandable": native}
+    job = judges.judge_job({**usual, "native": native, **changes})
+    assert job["status"] == status
+    assert status != "measured" or job["step_time_against"]["native"] == 0.5
+    assert "treering" in job
+
+
+@pytest.mark.parametrize(("setting", "status"), [("1", "failed"), ("0", "differs")])
+def test_a_corrupted_shared_page_fails_only_where_pages_are_shared(monkeypatch, setting, status):
+    monkeypatch.setenv("TREERING_SHARED_PAGES", setting)
+    assert views.judge_shared_page(wrong_words=1)["status"] == status
+    assert views.judge_shared_page(wrong_words=0)["status"] == "passed"
+
+
+def test_dependent_launches_pass_only_if_they_overlapped_and_nothing_went_wrong():
+    assert views.judge_chain(0, early_starts=9, wrong_at_one_address=0)["status"] == "passed"
+    assert views.judge_chain(1, early_starts=9, wrong_at_one_address=0)["status"] == "differs"
+    assert views.judge_chain(0, early_starts=0, wrong_at_one_address=0)["status"] == "differs"
+    with pytest.raises(NotRun):
+        views.judge_chain(1, early_starts=9, wrong_at_one_address=1)
+
+
+def test_a_small_gpu_is_excused_and_a_busy_one_is_not():
+    assert isinstance(lack_of_memory(3 << 30, total_bytes=4 << 30), Skipped)
+    assert isinstance(lack_of_memory(3 << 30, total_bytes=80 << 30), NotRun)
