@@ -42,7 +42,7 @@ test-newest: build ## test on the newest PyTorch, under NEWEST_PYTHON
 	$(NEWEST)/bin/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS) \
 	  tests/plugin/test_same_as_native.py tests/plugin/test_fallbacks.py \
 	  tests/simulator/test_pytorch_on_simulator.py tests/diagnosis/test_running_job.py \
-	  tests/diagnosis/test_turns.py
+	  tests/diagnosis/test_turns.py tests/replay/test_replay_peers.py
 
 TESTS ?= ON
 build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## build the C parts

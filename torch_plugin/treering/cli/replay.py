@@ -12,9 +12,13 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "replay",
         "Plays a recorded job on a simulated device, and compares the memory reserved with what "
-        "was recorded. Needs neither a GPU nor PyTorch.",
+        "was recorded. Needs neither a GPU nor PyTorch. With PyTorch and a C++ compiler, it plays "
+        "PyTorch's two allocators as well.",
     )
-    parser.add_settings(["simulate", "report", "stitching", "shared_pages"])
+    parser.add_settings(["simulate", "report", "stitching", "shared_pages", "cache_dir"])
+    parser.add_argument(
+        "--no-peers", action="store_true", help="leave out PyTorch's allocators, which is quicker"
+    )
     parser.add_argument(
         "recording",
         metavar="TRACE",
@@ -27,4 +31,4 @@ def main(arguments: Sequence[str]) -> int:
         outputs.check_writable(chosen.report, "report", inputs=[parsed.recording])
 
     capacity_bytes = chosen.simulate or simulation.DEFAULT_CAPACITY_BYTES
-    return run(parsed.recording, capacity_bytes, chosen.report)
+    return run(parsed.recording, capacity_bytes, chosen.report, with_peers=not parsed.no_peers)

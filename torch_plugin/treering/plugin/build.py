@@ -190,6 +190,7 @@ def build_on_c10(source: Path, library: Path) -> None:
     command = [*toolchain.compiler(), *compile_flags(), str(source), "-shared"]
     command += [f"-L{Path(torch.__file__).parent / 'lib'}", "-lc10", "-lc10_cuda"]
     library.parent.mkdir(parents=True, exist_ok=True)
+    print_notice(f"compiling for PyTorch {torch.__version__}, once (about 10 s)")
     with tempfile.TemporaryDirectory(dir=library.parent, prefix="building-") as scratch:
         linked = Path(scratch, library.name)
         _run_compiler([*command, "-o", str(linked)], library.with_suffix(".log"))

@@ -10,8 +10,8 @@ from treering import core, settings
 from treering.errors import TreeringError
 from treering.render.terminal import print_notice
 from treering.render.text import printable
-from treering.replay import engine, readers, report, summary
-from treering.replay.history import RECORD_TRACE, Progress, Unreadable, no_progress
+from treering.replay import engine, peers, readers, report, summary
+from treering.replay.history import RECORD_TRACE, History, Progress, Unreadable, no_progress
 
 
 @contextlib.contextmanager
@@ -36,11 +36,30 @@ def _progress_bar() -> Iterator[Progress]:
         yield show
 
 
-def replay(trace: Path, capacity_bytes: int, progress: Progress) -> report.ReplayReport:
+def _play_peers(history: History, capacity_bytes: int) -> report.Comparison:
+    """Whatever goes wrong here, the replay on treering stands."""
     try:
-        history = readers.read_path(trace, progress)
-        flags = core.Flags.of(settings.current())
-        outcome = engine.play(history, capacity_bytes, flags, progress=progress)
+        found = peers.find()
+    except peers.Unavailable as error:
+        return report.Comparison({}, str(error))
+    outcomes, failures = {}, []
+    with _progress_bar() as progress:
+        for name, peer in found.items():
+            try:
+                outcomes[name] = engine.play(
+                    history, capacity_bytes, peer=peer, stop_when_full=True, progress=progress
+                )
+            except TreeringError as error:
+                failures.append(str(error))
+    return report.Comparison(outcomes, "; ".join(failures))
+
+
+def replay(trace: Path, capacity_bytes: int, *, with_peers: bool) -> report.ReplayReport:
+    try:
+        with _progress_bar() as progress:
+            history = readers.read_path(trace, progress)
+            flags = core.Flags.of(settings.current())
+            outcome = engine.play(history, capacity_bytes, flags, progress=progress)
         if not outcome.allocations and not outcome.total("recorded_refusals"):
             raise Unreadable(
                 " ".join(["it has no allocations.", *history.notes]).removesuffix("."),
@@ -48,13 +67,13 @@ def replay(trace: Path, capacity_bytes: int, progress: Progress) -> report.Repla
             )
     except Unreadable as error:
         raise TreeringError(f"cannot replay {printable(str(trace))}: {error}") from None
-    return report.build(str(trace), history, outcome, capacity_bytes)
+    comparison = _play_peers(history, capacity_bytes) if with_peers else report.Comparison({}, "")
+    return report.build(str(trace), history, outcome, comparison, capacity_bytes)
 
 
-def run(trace: Path, capacity_bytes: int, report_path: Path | None) -> int:
-    """Returns the exit status: 1 if the job would not have fitted the device."""
-    with _progress_bar() as progress:
-        result = replay(trace, capacity_bytes, progress)
+def run(trace: Path, capacity_bytes: int, report_path: Path | None, *, with_peers: bool) -> int:
+    """Returns the exit status: 1 if the job would not have fitted the device on treering."""
+    result = replay(trace, capacity_bytes, with_peers=with_peers)
     print_notice(summary.text(result))
     if report_path:
         try:

@@ -77,7 +77,9 @@ class Outcome:
         return sum(getattr(device, field) for device in self.devices)
 
 
-def _feed(replayer: "subprocess.Popen[bytes]", history: History, progress: Progress) -> None:
+def _feed(
+    replayer: "subprocess.Popen[bytes]", history: History, stage: str, progress: Progress
+) -> None:
     """The pipe is short, so what has been written is a fair measure of what has been played."""
     assert replayer.stdin is not None
     done_bytes = 0
@@ -85,14 +87,17 @@ def _feed(replayer: "subprocess.Popen[bytes]", history: History, progress: Progr
         for piece in history.records:
             for start in range(0, len(piece), _BLOCK_BYTES):
                 done_bytes += replayer.stdin.write(piece[start : start + _BLOCK_BYTES])
-                progress("Replaying", done_bytes, history.record_bytes)
+                progress(stage, done_bytes, history.record_bytes)
 
 
-def _failure(status: int, message: str) -> TreeringError:
+def _failure(status: int, message: str, peer: Peer | None) -> TreeringError:
     if status == _EXIT_BAD_RECORD:
         return Unreadable(message, f"for a recording that can be replayed, {RECORD_TRACE}")
     if status < 0:
         message = f"{signal.strsignal(-status)}. {message}"
+    if peer:
+        cause = message.partition("\n")[0]
+        return TreeringError(f"PyTorch's {peer.name} allocator failed: {cause}")
     return TreeringError(
         f"the replay failed: {message}. Unless the host ran out of memory, this is a fault in "
         "treering: please report it with the file"
@@ -120,10 +125,12 @@ def play(
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=output, stderr=errors, env=environment
         ) as replayer:
-            _feed(replayer, history, progress)
+            _feed(replayer, history, f"Replaying, {peer.name}" if peer else "Replaying", progress)
         if replayer.returncode:
             errors.seek(0)
-            raise _failure(replayer.returncode, errors.read().decode(errors="replace").strip())
+            raise _failure(
+                replayer.returncode, errors.read().decode(errors="replace").strip(), peer
+            )
         output.seek(0)
         lines: list[dict[str, Any]] = [json.loads(line) for line in output]
     outcome = lines.pop()

@@ -15,7 +15,7 @@ ALLOCATORS = ("treering", "native", "expandable")
 OPERATION_BITS = 4
 STREAM, POOL, ALLOC, FREE, USE, DEFER, DONE = range(7)
 IDLE, TICK, TRIM, RESERVED, REFUSED, SYNC, RELEASE = range(7, 14)
-_WITH_VALUE = (STREAM, ALLOC, RESERVED, REFUSED)
+WITH_VALUE = (STREAM, ALLOC, RESERVED, REFUSED)
 
 MAX_SLOTS = 1 << 24
 MAX_STREAMS = 1 << 16
@@ -56,4 +56,4 @@ def decode(pieces: Iterable[bytes | bytearray]) -> Iterator[tuple[int, int, int]
     numbers = _numbers(pieces)
     for head in numbers:
         subject, operation = divmod(head, 1 << OPERATION_BITS)
-        yield operation, subject, next(numbers, 0) if operation in _WITH_VALUE else 0
+        yield operation, subject, next(numbers, 0) if operation in WITH_VALUE else 0

@@ -1,12 +1,33 @@
 """The outcome of a replay, as a report."""
 
 import os
+from dataclasses import dataclass
 from typing import TypedDict
 
 from treering import schema
 from treering.replay.engine import DeviceOutcome, Outcome
 from treering.replay.history import History
 from treering.units import format_size
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The same recording on PyTorch's allocators, by name."""
+
+    outcomes: dict[str, Outcome]
+    missing_reason: str
+
+
+class PeerReplay(TypedDict):
+    """Where it does not fit, the figures end at the first request that failed."""
+
+    allocator: str
+    fits: bool
+    peak_requested_bytes: int
+    peak_reserved_bytes: int
+    calls: dict[str, int]
+    modelled_ms: float
+    modelled_ms_by_model: list[float]
 
 
 class RecordedDevice(TypedDict):
@@ -31,6 +52,8 @@ class Recording(TypedDict):
     refused_requests: int
     devices: list[RecordedDevice]
     notes: list[str]
+    peers: list[PeerReplay]
+    peers_missing_reason: str
 
 
 class ReplayReport(schema.Report):
@@ -70,7 +93,19 @@ def _refusal_note(device: DeviceOutcome) -> str:
     )
 
 
-def _recording(file: str, history: History, outcome: Outcome) -> Recording:
+def _peer_replay(allocator: str, outcome: Outcome) -> PeerReplay:
+    return {
+        "allocator": allocator,
+        "fits": not outcome.total("failures"),
+        "peak_requested_bytes": outcome.total("peak_requested_bytes"),
+        "peak_reserved_bytes": outcome.total("peak_reserved_bytes"),
+        "calls": outcome.calls,
+        "modelled_ms": outcome.modelled_ns / 1e6,
+        "modelled_ms_by_model": outcome.modelled_ms_by_model,
+    }
+
+
+def _recording(file: str, history: History, outcome: Outcome, comparison: Comparison) -> Recording:
     refusals = [_refusal_note(device) for device in outcome.devices if device.recorded_refusals]
     return {
         "file": file,
@@ -91,6 +126,8 @@ def _recording(file: str, history: History, outcome: Outcome) -> Recording:
             for device in outcome.devices
         ],
         "notes": history.notes + refusals,
+        "peers": [_peer_replay(*each) for each in comparison.outcomes.items()],
+        "peers_missing_reason": comparison.missing_reason,
     }
 
 
@@ -127,7 +164,9 @@ def _driver(outcome: Outcome) -> schema.Driver:
     }
 
 
-def build(file: str, history: History, outcome: Outcome, capacity_bytes: int) -> ReplayReport:
+def build(
+    file: str, history: History, outcome: Outcome, comparison: Comparison, capacity_bytes: int
+) -> ReplayReport:
     return {
         "format": schema.FORMAT,
         "simulated": True,
@@ -161,5 +200,5 @@ def build(file: str, history: History, outcome: Outcome, capacity_bytes: int) ->
             "bands": [],
         },
         "missing": ["A replay has no sites, holders or timeline."],
-        "recording": _recording(file, history, outcome),
+        "recording": _recording(file, history, outcome, comparison),
     }

@@ -37,6 +37,42 @@ def _device_lines(
     return lines
 
 
+def _comparison_row(allocator: str, fits: bool, reserved_bytes: int, times_ms: list[float]) -> str:
+    label = _ALLOCATORS.get(allocator, allocator)
+    if not fits:
+        return f"  {label:<22}no"
+    times = " / ".join(f"{each:,.1f}" for each in times_ms)
+    return f"  {label:<22}yes  {format_size(reserved_bytes):>15}   {times}"
+
+
+def _comparison_lines(report: ReplayReport) -> list[str]:
+    recording, memory, driver = report["recording"], report["memory"], report["driver"]
+    lines = []
+    if recording["peers"] and driver:
+        lines += [
+            "",
+            f"{'Side by side, simulated':<24}Fits {'Peak reserved':>15}   Modelled driver ms",
+            _comparison_row(
+                "treering",
+                report["out_of_memory"] is None,
+                memory["peak_reserved_bytes"],
+                driver["modelled_ms_by_model"] or [],
+            ),
+        ]
+        lines += [
+            _comparison_row(
+                peer["allocator"],
+                peer["fits"],
+                peer["peak_reserved_bytes"],
+                peer["modelled_ms_by_model"],
+            )
+            for peer in recording["peers"]
+        ]
+    if reason := recording["peers_missing_reason"]:
+        lines.append(f"Not compared with PyTorch's allocators: {reason}.")
+    return lines
+
+
 def text(report: ReplayReport) -> str:
     recording = report["recording"]
     lines = [
@@ -57,6 +93,7 @@ def text(report: ReplayReport) -> str:
             f"{plural(driver['synchronizations'], 'wait')}",
         ]
     lines += [f"Note: {note}" for note in recording["notes"]]
+    lines += _comparison_lines(report)
     if report["out_of_memory"]:
         lines += ["", report["out_of_memory"]["message"]]
     return "\n".join(lines)
