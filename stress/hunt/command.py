@@ -4,18 +4,19 @@ The ratios are simulated, and above these a promise is broken: fit 1, memory 1.0
 """
 
 import argparse
+import functools
 import json
 import os
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from hunt import baseline, description, judge
+from hunt import baseline, description, files, judge, search, shrink, wording
 from hunt.cache import ROOT, Cache
-from hunt.description import FIRST_HELD_OUT_SEED, MIB, Program
+from hunt.description import FIRST_HELD_OUT_SEED, Program
 from treering.errors import TreeringError
-from treering.replay import format, readers
-from treering.replay.history import History
+from treering.replay import readers
 
 Subject = Program | Path
 """A program, or the file of a recording."""
@@ -43,6 +44,9 @@ def _arguments() -> argparse.Namespace:
     add("--all", action="store_true", help="print the programs that lose nothing too")
     add("--verbose", action="store_true", help="print each allocator's figures, and the program")
     add("--write-traces", type=Path, metavar="DIRECTORY", help="save each program as a trace")
+    add("--search", choices=judge.LIMITS, help="first mutate each program toward a worse ratio")
+    add("--rounds", type=int, default=200, help="mutations to try in a search")
+    add("--shrink", type=Path, metavar="DIRECTORY", help="reduce each loss, and save it as a case")
     add("--sim-seed", type=int, help="another order of completion")
     add("--parallel", type=int, default=1, help="programs to judge at once")
     add("--cache", type=Path, default=ROOT / "build/hunt", metavar="DIRECTORY")
@@ -57,88 +61,76 @@ def _subjects(arguments: argparse.Namespace) -> dict[str, Subject]:
         str(seed): description.draw_program(seed) for seed in arguments.seeds
     }
     for path in arguments.files:
-        is_program = path.suffix == ".json"
-        subjects[path.name] = (
-            description.from_data(json.loads(path.read_text())) if is_program else path
-        )
+        subjects[path.name] = files.read_case(path).program if path.suffix == ".json" else path
     return subjects
 
 
-def _write_trace(history: History, path: Path) -> None:
-    with path.open("wb") as file:
-        file.write(format.HEADER.pack(format.MAGIC, format.VERSION, 0, True, True))
-        pending = bytearray()
-        for operation, subject, value in format.decode(history.records):
-            has_value = operation in (format.STREAM, format.ALLOC)
-            pending += format.record(operation, subject, value if has_value else None)
-            if len(pending) > format.MAX_CHUNK_BYTES // 2:
-                file.write(format.chunk(bytes(pending)))
-                pending.clear()
-        file.write(format.chunk(bytes(pending)) * bool(pending) + format.chunk(b""))
+def _ratio(promise: str, program: Program) -> float:
+    """Mutants are seen once, so they are not cached."""
+    cache = Cache(None)
+    return judge.judge(cache.history(program), cache, fit=promise == "fit").ratios[promise]
 
 
-def _play_line(label: str, play: baseline.Play) -> str:
-    times = " / ".join(f"{each:,.0f}" for each in play.driver_ms)
-    return (
-        f"    {label:<28}{play.peak_reserved_bytes / MIB:>9,.0f} MiB, {times} ms, "
-        f"{play.waits} waits{'' if play.finished else ', OUT OF MEMORY'}"
-    )
+def _searched(name: str, program: Program, promise: str, rounds: int) -> Program:
+    ratio_of = functools.partial(_ratio, promise)
+    for worse, ratio in search.climb(program, ratio_of, rounds, zlib.crc32(name.encode())):
+        print(f"{name:>6}  searching: {promise} {ratio:.3f}", file=sys.stderr)
+        program = worse
+    return program
 
 
-def _details(subject: Subject, verdict: judge.Verdict) -> list[str]:
-    lines = [
-        f"    {'requested':<28}{verdict.on_roomy.peak_requested_bytes / MIB:>9,.0f} MiB",
-        _play_line("native", verdict.roomy.native),
-        _play_line("expandable", verdict.roomy.expandable),
-        _play_line("treering", verdict.on_roomy),
-    ]
-    if verdict.tight and verdict.on_tight:
-        device = f"{verdict.tight.capacity_bytes // MIB:,} MiB"
-        lines.append(_play_line("expandable, its smallest", verdict.tight.expandable))
-        lines.append(_play_line(f"treering in {device}", verdict.on_tight))
+def _save_shrunk(name: str, program: Program, promise: str, ratio: float, directory: Path) -> None:
+    """The case keeps half of the loss, or it would end up on the limit."""
+    limit = judge.LIMITS[promise]
+    enough = min((limit + ratio) / 2, 2 * limit)
+    small = shrink.shrink(program, lambda candidate: _ratio(promise, candidate) >= enough)
+    note = f"{promise} was {_ratio(promise, small):.3f} when this was shrunk"
+    path = directory / f"{promise}_{Path(name).stem}.json"
+    files.write_case(files.Case(small, note), path)
+    print(f"        {path}: {note}: {description.outline(small)}", flush=True)
+
+
+def _print_verdict(name: str, subject: Subject, verdict: judge.Verdict, verbose: bool) -> None:
+    line, details = f"{name:>6}  {wording.ratios(verdict)}", wording.details(verdict)
     if isinstance(subject, Program):
-        lines.append(f"    {json.dumps(description.to_data(subject))}")
-    return lines
+        line += f" {description.outline(subject)}"
+        details.append(json.dumps(description.to_data(subject)))
+    print(line, *(details if verbose else ()), sep="\n    ", flush=True)
 
 
-def _verdict_line(name: str, subject: Subject, verdict: judge.Verdict) -> str:
-    ratios = "  ".join(
-        f"{promise} {ratio:.3f}{'*' if promise in verdict.broken else ' '}"
-        for promise, ratio in verdict.ratios.items()
-    )
-    outline = description.outline(subject) if isinstance(subject, Program) else ""
-    return f"{name:>6}  {ratios} {outline}".rstrip()
-
-
-def _judge_all(arguments: argparse.Namespace) -> int:
-    subjects, cache = _subjects(arguments), Cache(arguments.cache)
-
-    def judge_one(name: str) -> judge.Verdict:
-        subject = subjects[name]
+def _judge_one(
+    arguments: argparse.Namespace, name: str, subject: Subject
+) -> tuple[Subject, judge.Verdict]:
+    cache = Cache(arguments.cache)
+    try:
         if isinstance(subject, Path):
             history = readers.read_path(subject)
         else:
+            if arguments.search:
+                subject = _searched(name, subject, arguments.search, arguments.rounds)
             history = cache.history(subject)
             if arguments.write_traces:
-                arguments.write_traces.mkdir(parents=True, exist_ok=True)
-                _write_trace(history, arguments.write_traces / f"{Path(name).stem}.trace")
-        try:
-            return judge.judge(history, cache, fit=not arguments.no_fit)
-        except TreeringError as error:
-            raise TreeringError(f"{name}: {error}") from None
+                files.write_trace(history, arguments.write_traces / f"{Path(name).stem}.trace")
+        return subject, judge.judge(history, cache, fit=not arguments.no_fit)
+    except TreeringError as error:
+        raise TreeringError(f"{name}: {error}") from None
 
+
+def _judge_all(arguments: argparse.Namespace) -> int:
+    subjects = _subjects(arguments)
+    prints_all = arguments.all or arguments.search or len(subjects) == 1
     verdicts = []
     with ThreadPoolExecutor(arguments.parallel) as pool:
-        for name, verdict in zip(subjects, pool.map(judge_one, subjects), strict=True):
+        judged = pool.map(functools.partial(_judge_one, arguments), subjects, subjects.values())
+        for name, (subject, verdict) in zip(subjects, judged, strict=True):
             verdicts.append(verdict)
-            if verdict.broken or arguments.all or len(subjects) == 1:
-                details = _details(subjects[name], verdict) if arguments.verbose else []
-                print(_verdict_line(name, subjects[name], verdict), *details, sep="\n", flush=True)
+            if verdict.broken or prints_all:
+                _print_verdict(name, subject, verdict, arguments.verbose)
+            if arguments.shrink and isinstance(subject, Program):
+                for promise in verdict.broken:
+                    _save_shrunk(name, subject, promise, verdict.ratios[promise], arguments.shrink)
     for name, tally in judge.tally(verdicts).items():
-        print(
-            f"{name:<10}  worst {tally.worst:.3f}  median {tally.median:.3f}  "
-            f"lost {tally.lost} of {tally.count} ({tally.lost / tally.count:.1%})"
-        )
+        print(wording.tally(name, tally))
     return int(any(verdict.broken for verdict in verdicts))
 
 

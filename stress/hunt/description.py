@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+MOST_EVENTS, MOST_MIB = 40_000, 60 * 1024
 FIRST_HELD_OUT_SEED = 1_000_000
 """Seeds from here on are the benchmark's. Tuning on them would void its figures."""
 
@@ -160,8 +161,8 @@ def draw_phase(rng: random.Random, kind: str, events: int, mib: int) -> Phase:
 def draw_program(seed: int) -> Program:
     rng = random.Random(seed)
     # Half are of the sizes that fill today's GPUs. The rest go down to where a page matters.
-    mib = log_uniform(rng, rng.choice((50, 2048)), 60 * 1024)
-    events = log_uniform(rng, 2_000, 40_000)
+    mib = log_uniform(rng, rng.choice((50, 2048)), MOST_MIB)
+    events = log_uniform(rng, 2_000, MOST_EVENTS)
     phases = []
     if rng.random() < 0.75:
         phases.append(draw_phase(rng, "load", 0, round(mib * rng.uniform(0.05, 0.6))))
@@ -191,7 +192,10 @@ def to_data(program: Program) -> dict[str, Any]:
 
 
 def from_data(data: dict[str, Any]) -> Program:
-    return Program(tuple(Phase(**phase) for phase in data["phases"]), data["ticks"])
+    phases = tuple(Phase(**phase) for phase in data["phases"])
+    if not phases or any(phase.kind not in PARAMETERS for phase in phases):
+        raise ValueError(f"a program has phases of these kinds: {', '.join(PARAMETERS)}")
+    return Program(phases, data["ticks"])
 
 
 def _outline_phase(phase: Phase) -> str:

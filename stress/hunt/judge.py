@@ -85,6 +85,7 @@ def judge(history: History, cache: Cache, *, fit: bool = True) -> Verdict:
 
 @dataclass(frozen=True)
 class Tally:
+    limit: float
     worst: float
     median: float
     lost: int
@@ -96,5 +97,5 @@ def tally(verdicts: Sequence[Verdict]) -> dict[str, Tally]:
     for name, limit in (LIMITS | {TIGHT_TIME: LIMITS["time"]}).items():
         if ratios := [each.ratios[name] for each in verdicts if name in each.ratios]:
             lost = sum(ratio > limit for ratio in ratios)
-            tallies[name] = Tally(max(ratios), statistics.median(ratios), lost, len(ratios))
+            tallies[name] = Tally(limit, max(ratios), statistics.median(ratios), lost, len(ratios))
     return tallies
