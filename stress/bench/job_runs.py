@@ -12,7 +12,6 @@ from pathlib import Path
 
 from treering import schema, simulation
 from treering.replay.command import replay
-from treering.replay.history import no_progress
 
 WORKLOADS = Path(__file__).resolve().parent.parent / "workloads"
 NINE = (
@@ -28,6 +27,15 @@ NINE = (
 )
 HELD_OUT = ("diffusion", "speech", "prefetch", "graph_network", "serving")
 TINY = ("tiny_mixed", "tiny_small_tensors", "tiny_one_tensor")
+# The prefix keeps them apart from the other files' jobs: there is a `serving` in both.
+PATTERNS = (
+    "pattern_long_decode",
+    "pattern_serving",
+    "pattern_survivors",
+    "pattern_sharded_varlen",
+    "pattern_four_streams",
+    "pattern_empty_cache_each_step",
+)
 ALLOCATORS = ("treering", "native", "expandable")
 
 
@@ -39,8 +47,16 @@ class Job:
     length: int = 1
 
     @property
-    def script(self) -> Path:
-        return WORKLOADS / ("workloads.py" if self.name in NINE else "held_out.py")
+    def arguments(self) -> list[str]:
+        script = (
+            "workloads"
+            if self.name in NINE
+            else "patterns"
+            if self.name in PATTERNS
+            else "held_out"
+        )
+        name = self.name.removeprefix("pattern_")
+        return [str(WORKLOADS / f"{script}.py"), name, f"--length={self.length}"]
 
     @property
     def trace_name(self) -> str:
@@ -112,7 +128,7 @@ def measure(command: list[str]) -> Measured:
 
 
 def _replayed(trace: Path, capacity_bytes: int) -> Finished:
-    report = replay(trace, capacity_bytes, no_progress)
+    report = replay(trace, capacity_bytes, with_peers=False)
     return Finished(report["out_of_memory"] is not None, None, report)
 
 
@@ -127,6 +143,7 @@ class JobRuns:
     old_traces: Path | None = None
     reuse_peers: bool = False
     parallel: int = 1
+    snapshots: Sequence[Path] = ()
     _finished: dict[Job, Finished] = field(default_factory=dict, init=False)
 
     def run(self, jobs: Iterable[Job]) -> dict[Job, Finished]:
@@ -167,7 +184,7 @@ class JobRuns:
             command = [sys.executable, "-m", "treering", "run", f"--simulate={job.capacity_bytes}"]
             command += [f"--allocator={job.allocator}", f"--report={report}"]
             command += [f"--trace={trace}"] * records
-            command += [str(job.script), job.name, f"--length={job.length}"]
+            command += job.arguments
             done = measure(command)
             # The only failure that is a result is running out on a device that was made small.
             is_small = job.capacity_bytes < simulation.DEFAULT_CAPACITY_BYTES

@@ -83,7 +83,7 @@ def replay(runs: JobRuns) -> Result:
         for events in (1_000_000, 10_000_000):
             with path.open("wb") as file:
                 file.writelines(generate(events // TURN_EVENTS))
-            done = measure([sys.executable, "-m", "treering", "replay", str(path)])
+            done = measure([sys.executable, "-m", "treering", "replay", "--no-peers", str(path)])
             if done.status:
                 raise RuntimeError(f"the generated {kind} failed:\n{done.output}")
             figures[f"{kind}, {events}"] = {

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import driver_rows
 import memory_rows
+import promise_rows
 import replay_rows
 import results
 import speed_rows
@@ -20,6 +21,8 @@ ROOT = Path(__file__).resolve().parents[2]
 ROWS: dict[str, Callable[[JobRuns], results.Result]] = {
     row.__name__: row
     for row in (
+        promise_rows.promise,
+        promise_rows.patterns,
         memory_rows.utilisation,
         memory_rows.tight,
         driver_rows.fixed_shapes,
@@ -34,6 +37,7 @@ ROWS: dict[str, Callable[[JobRuns], results.Result]] = {
         memory_rows.held_out,
         memory_rows.switches,
         replay_rows.replay,
+        promise_rows.snapshots,
     )
 }
 
@@ -61,6 +65,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--reuse-peers", action="store_true", help="keep PyTorch's earlier bytes and driver calls"
     )
+    parser.add_argument(
+        "--snapshot", type=Path, action="append", default=[], help="a file for the row `snapshots`"
+    )
     parser.add_argument("--parallel", type=int, default=2, help="untimed jobs to run at once")
     parser.add_argument(
         "--update-docs", action="store_true", help="only copy the saved results into the docs"
@@ -68,6 +75,10 @@ def _arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)}: choose from {', '.join(ROWS)}")
+    if "snapshots" in arguments.rows and not arguments.snapshot:
+        parser.error("the row snapshots needs files: name each with --snapshot")
+    if missing := [path for path in arguments.snapshot if not path.is_file()]:
+        parser.error(f"there is no file {missing[0]}")
     if arguments.update_docs and not arguments.output.exists():
         parser.error(f"{arguments.output} does not exist: run `make bench` first")
     return arguments
@@ -82,9 +93,14 @@ def main() -> None:
     scratch = arguments.output.with_suffix("")
     scratch.mkdir(parents=True, exist_ok=True)
     runs = JobRuns(
-        arguments.build, scratch, arguments.traces, arguments.reuse_peers, arguments.parallel
+        arguments.build,
+        scratch,
+        arguments.traces,
+        arguments.reuse_peers,
+        arguments.parallel,
+        arguments.snapshot,
     )
-    names = arguments.rows or list(ROWS)
+    names = arguments.rows or [row for row in ROWS if row != "snapshots" or runs.snapshots]
     for number, name in enumerate(names, 1):
         print(f"==> {name} ({number} of {len(names)})", file=sys.stderr)
         saved[name] = result = ROWS[name](runs)

@@ -1,0 +1,132 @@
+"""The benchmarks of never doing worse than PyTorch's allocators. All are on the simulator."""
+
+import dataclasses
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import hunt_path  # noqa: F401
+from hunt import baseline, description, judge
+from hunt.cache import Cache
+from job_runs import ALLOCATORS, PATTERNS, JobRuns
+from results import Result, by_model
+
+from treering.replay import engine, readers
+
+GIB = 1 << 30
+SEEDS = range(description.FIRST_HELD_OUT_SEED, description.FIRST_HELD_OUT_SEED + 1000)
+PATTERN_DEVICE = 1.03
+"""The device on which a pattern with one stream must finish, over its peak request."""
+_RATIOS = {
+    "fit": "Device needed, over the smallest on which a peer finishes",
+    "memory": "Peak reserved, over the lesser peer's",
+    "time": "Modelled driver time, over its allowance",
+    judge.TIGHT_TIME: "The same on the smallest device (not promised)",
+}
+
+
+def promise(runs: JobRuns) -> Result:
+    cache = Cache(runs.scratch / "hunt")
+    programs = {seed: description.draw_program(seed) for seed in SEEDS}
+    verdicts = {}
+    with ThreadPoolExecutor(runs.parallel) as pool:
+        judged = pool.map(lambda each: judge.judge(cache.history(each), cache), programs.values())
+        for seed, verdict in zip(programs, judged, strict=True):
+            verdicts[seed] = verdict
+            if len(verdicts) % 50 == 0:
+                print(f"  [{len(verdicts)}/{len(programs)}] programs", file=sys.stderr)
+    tallies = judge.tally(list(verdicts.values()))
+    losses = {
+        str(seed): {
+            "broken": verdict.broken,
+            "ratios": verdict.ratios,
+            "outline": description.outline(programs[seed]),
+            "program": description.to_data(programs[seed]),
+        }
+        for seed, verdict in verdicts.items()
+        if verdict.broken
+    }
+    table = [["Ratio", "Limit", "Worst", "Median", "Programs over the limit"]] + [
+        [
+            _RATIOS[name],
+            f"{tally.limit:.2f}",
+            f"{tally.worst:.3f}",
+            f"{tally.median:.3f}",
+            f"{tally.lost:,} of {tally.count:,} ({tally.lost / tally.count:.1%})",
+        ]
+        for name, tally in tallies.items()
+    ]
+    return Result(
+        f"Never worse than PyTorch, on {len(programs):,} generated programs",
+        "no loss in fit, memory or time",
+        "losses: " + ", ".join(f"{name} {tallies[name].lost}" for name in judge.LIMITS),
+        not losses,
+        table,
+        {name: dataclasses.asdict(tally) for name, tally in tallies.items()} | {"losses": losses},
+    )
+
+
+def patterns(runs: JobRuns) -> Result:
+    done, traces = runs.under_each(PATTERNS), runs.traces(PATTERNS)
+    header = ["Pattern", "Allocator", "Reserved, GiB", "Modelled ms, by model"]
+    table = [[*header, "Memory ratio", "Time ratio", f"Fits {PATTERN_DEVICE} times its request"]]
+    figures, missed = {}, []
+    for job, by_allocator in done.items():
+        name = job.removeprefix("pattern_")
+        ours, native, expandable = (by_allocator[each] for each in ALLOCATORS)
+        memory = ours.reserved_bytes / min(native.reserved_bytes, expandable.reserved_bytes)
+        time = judge.time_ratio(ours.driver_ms_by_model, expandable.driver_ms_by_model)
+        history = readers.read_path(traces[job])
+        fits = None
+        if engine.play(history).streams == 1:
+            capacity_bytes = int(PATTERN_DEVICE * ours.requested_bytes)
+            fits = baseline.play(history, "treering", capacity_bytes).finished
+        if memory > judge.LIMITS["memory"] or time > judge.LIMITS["time"] or fits is False:
+            missed.append(name)
+        verdict = [f"{memory:.3f}", f"{time:.2f}", {True: "yes", False: "no", None: ""}[fits]]
+        table += [
+            [name, allocator, f"{run.reserved_bytes / GIB:.2f}", by_model(run.driver_ms_by_model)]
+            + (verdict if run is ours else [""] * len(verdict))
+            for allocator, run in by_allocator.items()
+        ]
+        figures[name] = {
+            "peak_requested_bytes": ours.requested_bytes,
+            "peak_reserved_bytes": {each: run.reserved_bytes for each, run in by_allocator.items()},
+            "driver": {each: run.driver for each, run in by_allocator.items()},
+            "memory_ratio": memory,
+            "time_ratio": time,
+            "fits": fits,
+        }
+    return Result(
+        "Patterns that are hard on stitching",
+        f"memory 1.01, time 1; on one stream, fits {PATTERN_DEVICE} times the request",
+        f"missed on {', '.join(missed) or f'none of {len(done)}'}",
+        not missed,
+        table,
+        figures,
+    )
+
+
+def snapshots(runs: JobRuns) -> Result:
+    table = [["Utilisation", "Requested, GiB", "Recorded", *ALLOCATORS, "Time ratio"]]
+    figures = {}
+    for path in runs.snapshots:
+        history = readers.read_path(path)
+        verdict = judge.judge(history, Cache(None))
+        outcome = engine.play(history, verdict.roomy.capacity_bytes)
+        requested = outcome.total("peak_requested_bytes")
+        plays = (verdict.on_roomy, verdict.roomy.native, verdict.roomy.expandable)
+        recorded = outcome.total("recorded_peak_reserved_bytes")
+        table.append(
+            [path.stem, f"{requested / GIB:.2f}", f"{requested / recorded:.3f}" if recorded else ""]
+            + [f"{play.peak_requested_bytes / play.peak_reserved_bytes:.3f}" for play in plays]
+            + [f"{verdict.ratios['time']:.2f}"]
+        )
+        figures[str(path)] = {
+            "recorded_peak_reserved_bytes": recorded,
+            "replays": dict(zip(ALLOCATORS, map(dataclasses.asdict, plays), strict=True)),
+            "ratios": verdict.ratios,
+            "broken": verdict.broken,
+        }
+    lost = sum(bool(each["broken"]) for each in figures.values())
+    summary = f"a promise is broken on {lost} of {len(figures)}"
+    return Result("Replays of snapshots", "", summary, None, table, figures)
