@@ -5,6 +5,11 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <treering/internal/replay_backend.h>
 
+#if __has_include(<c10/cuda/PeerToPeerAccess.h>)
+#include <c10/cuda/PeerToPeerAccess.h>
+#define HAS_PEER_ACCESS_CACHE
+#endif
+
 #include <map>
 #include <string>
 #include <utility>
@@ -24,12 +29,20 @@ int devices_to_start = 0;
 uint64_t pool_count = 0;
 std::map<int, std::vector<uint64_t>> released_pools_by_device;
 
+// What PyTorch does when it starts CUDA.
+void start(int device_count) {
+    caching::init(device_count);
+#ifdef HAS_PEER_ACCESS_CACHE
+    c10::cuda::detail::init_p2p_access_cache(device_count);
+#endif
+}
+
 // No exception may reach the player, which is C.
 template <typename Call>
 bool succeeds(Call call) noexcept {
     try {
         if (devices_to_start) {
-            caching::init(std::exchange(devices_to_start, 0));
+            start(std::exchange(devices_to_start, 0));
         }
         call();
         return true;
@@ -45,7 +58,7 @@ c10::DeviceIndex index_of(int device) {
     return static_cast<c10::DeviceIndex>(device);
 }
 
-c10::MempoolId_t id_of(uint64_t pool) {
+c10::cuda::MempoolId_t id_of(uint64_t pool) {
     return {0, pool};
 }
 
