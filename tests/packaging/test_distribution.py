@@ -60,10 +60,14 @@ def test_a_leak_is_found_and_then_read_without_pytorch(environment, run_command)
     run = run_command(treering, "run", *options, script, env=NO_TOOLKIT)
     assert (run.report["verdict"], run.report["fallback_reason"]) == ("leak", "")
 
+    compared = run_command(treering, "replay", run.directory / "job.trace", env=NO_TOOLKIT)
+    assert "expandable segments" in compared.stderr
+
     lend_pytorch.unlink()
     shown = run_command(treering, "report", "report.json", directory=run.directory)
     assert "error = restored - clean" in shown.stdout
-    run_command(treering, "replay", "--report=report-2.json", "job.trace", directory=run.directory)
+    replay = [treering, "replay", "--report=report-2.json", "job.trace"]
+    assert "PyTorch is not installed" in run_command(*replay, directory=run.directory).stderr
     peaks = {report["memory"]["peak_requested_bytes"] for report in run.reports.values()}
     assert (len(run.reports), len(peaks)) == (2, 1)
 

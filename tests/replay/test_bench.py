@@ -16,7 +16,7 @@ BENCH = ROOT / "stress" / "bench"
 def bench():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(BENCH)
-        names = ("driver_rows", "job_runs", "memory_rows", "results")
+        names = ("driver_rows", "job_runs", "memory_rows", "promise_rows", "results")
         yield SimpleNamespace(**{name: importlib.import_module(name) for name in names})
 
 
@@ -49,6 +49,35 @@ def test_the_speed_rows_time_every_allocator(bench, run_command, tmp_path):
     assert set(timed) == {"treering", "native", "expandable", "jemalloc", "jemalloc_tcache"}
     assert all(timing["pair_ns"] > 0 for timing in timed.values())
     assert "Two threads on their own streams" in run.stdout
+
+
+def test_the_promise_row_tallies_its_programs_and_describes_each_loss(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(bench.promise_rows, "SEEDS", (2, 15))  # never the held-out ones
+    monkeypatch.setitem(bench.promise_rows.judge.LIMITS, "time", 0)
+    result = bench.promise_rows.promise(bench.job_runs.JobRuns(ROOT / "build/cmake", tmp_path))
+    figures = json.loads(json.dumps(result.figures))
+    assert not result.met and figures["time"]["lost"] == figures["fit"]["count"] == 2
+    assert figures["time"]["worst"] == max(
+        loss["ratios"]["time"] for loss in figures["losses"].values()
+    )
+    assert figures["losses"]["15"]["program"]["phases"][1]["kind"] == "decode"
+
+
+def test_the_patterns_row_runs_a_pattern_under_each_allocator(bench, monkeypatch, tmp_path):
+    monkeypatch.setattr(bench.promise_rows, "PATTERNS", ("pattern_four_streams",))
+    result = bench.promise_rows.patterns(bench.job_runs.JobRuns(ROOT / "build/cmake", tmp_path))
+    figures = result.figures["four_streams"]
+    ours, *theirs = figures["peak_reserved_bytes"].values()
+    assert figures["memory_ratio"] == ours / min(theirs) and figures["fits"] is None
+
+
+def test_the_snapshots_row_replays_the_files_that_are_named(run_command, tmp_path):
+    command = (sys.executable, BENCH / "run_bench.py", f"--output={tmp_path / 'bench.json'}")
+    assert "--snapshot" in run_command(*command, "snapshots", status=2).stderr
+    recording = ROOT / "tests/replay/traces/tiny_mixed.trace.gz"
+    run_command(*command, f"--snapshot={recording}", "snapshots")
+    saved = json.loads((tmp_path / "bench.json").read_text())["results"]["snapshots"]
+    assert saved["figures"][str(recording)]["replays"]["native"]["peak_reserved_bytes"] == 24 << 20
 
 
 def test_updating_the_docs_replaces_only_the_measured_tables(bench, tmp_path):

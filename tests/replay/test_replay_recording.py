@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from treering.replay import engine, readers
+from treering.replay import engine, peers, readers
 
 MIB = 1 << 20
 WORKLOADS = Path(__file__).resolve().parents[2] / "stress" / "workloads"
@@ -42,6 +42,14 @@ def test_a_trace_from_any_allocator_predicts_the_run_on_treering(gpt2, allocator
     assert outcome.total("peak_reserved_bytes") == real.json["reserved"]
     assert outcome.generations == real.report["generations"] == 12
     assert outcome.calls["cuMemMap"] == real.report["driver"]["calls"]["cuMemMap"]
+
+
+@pytest.mark.parametrize("allocator", peers.NAMES)
+def test_a_replay_on_a_peer_predicts_the_run_on_that_peer(gpt2, allocator):
+    history = readers.read_path(gpt2["treering"].directory / "job.trace")
+    outcome, real = engine.play(history, peer=peers.find()[allocator]), gpt2[allocator]
+    assert outcome.total("peak_reserved_bytes") == real.json["reserved"]
+    assert outcome.modelled_ms_by_model == real.report["driver"]["modelled_ms_by_model"]
 
 
 def test_prefetching_on_a_side_stream_replays_close_to_the_run(run_script):

@@ -188,12 +188,50 @@ TEST(events_refuse_unknown_flags_and_external_ones_outside_a_capture) {
     OK(cuEventRecordWithFlags(event, stream, CU_EVENT_RECORD_EXTERNAL));
 }
 
+static void start_paced(void) {
+    treering_sim_config config = two_devices();
+    config.paced_by_caller = true;
+    start(config);
+}
+
+TEST(paced_work_is_not_finished_by_events_or_polls) {
+    start_paced();
+    CUstream stream = new_stream();
+    uint64_t first = treering_sim_queue_work(stream);
+    CUevent after_first = recorded_on(stream);
+    treering_sim_queue_work(stream);
+    for (int round = 0; round < 3000; round++) {
+        assert_int_equal(cuEventQuery(recorded_on(stream)), CUDA_ERROR_NOT_READY);
+    }
+    assert_int_equal(cuEventQuery(after_first), CUDA_ERROR_NOT_READY);
+    treering_sim_finish_work(stream, first);
+    OK(cuEventQuery(after_first));
+    assert_int_equal(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
+}
+
+TEST(a_paced_wait_is_over_when_the_work_it_follows_is) {
+    start_paced();
+    CUstream producer = new_stream();
+    CUstream consumer = new_stream();
+    uint64_t produced = treering_sim_queue_work(producer);
+    OK(cuStreamWaitEvent(consumer, recorded_on(producer), 0));
+    CUevent after_wait = recorded_on(consumer);
+    treering_sim_hold_stream(producer, true);
+    treering_sim_finish_work(producer, produced);
+    assert_int_equal(cuEventQuery(after_wait), CUDA_ERROR_NOT_READY);
+    treering_sim_hold_stream(producer, false);
+    treering_sim_finish_work(producer, produced);
+    OK(cuEventQuery(after_wait));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(seeds_reach_every_allowed_order_and_no_other),
         CASE(work_lags_the_host_by_up_to_the_queue_depth),
         CASE(a_wait_for_one_stream_leaves_the_others_pending),
         CASE(polling_ends),
+        CASE(paced_work_is_not_finished_by_events_or_polls),
+        CASE(a_paced_wait_is_over_when_the_work_it_follows_is),
         CASE(a_held_stream_and_its_followers_finish_only_when_the_host_blocks),
         CASE(a_wait_uses_the_record_made_before_it),
         CASE(the_legacy_stream_is_ordered_with_blocking_streams_only),

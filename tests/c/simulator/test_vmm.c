@@ -189,6 +189,24 @@ TEST(calls_need_a_live_current_context) {
     BREAKS_RULE(cuDevicePrimaryCtxRelease(0), CUDA_ERROR_INVALID_CONTEXT);
 }
 
+static void assert_life_of_a_handle_costs(size_t size_bytes, uint64_t third_model_us) {
+    start(two_devices());
+    CUmemGenericAllocationHandle handle = create(size_bytes);
+    OK(cuMemUnmap(map(handle, size_bytes), size_bytes));
+    OK(cuMemRelease(handle));
+    treering_sim_counts counts = treering_sim_get_counts();
+    assert_int_equal(counts.modelled_ns_by_model[0], 1000 * (2 + 29 + 2 + 38 + 34 + 23));
+    assert_int_equal(counts.modelled_ns_by_model[1], 1000 * (2 + 193 + 36 + 26 + 23) + 1500);
+    assert_int_equal(counts.modelled_ns_by_model[2], 1000 * third_model_us);
+}
+
+TEST(only_the_third_model_prices_a_handle_by_its_size) {
+    assert_life_of_a_handle_costs(PAGE, 2 + 10 + 2 + 77 + 36 + 36);
+    assert_life_of_a_handle_costs(32 * PAGE, 2 + 11 + 2 + 77 + 36 + 49);
+    assert_life_of_a_handle_costs(128 * PAGE, 2 + 15 + 2 + 98 + 36 + 91);
+    assert_life_of_a_handle_costs(224 * PAGE, 2 + 19 + 2 + 119 + 36 + 133);
+}
+
 TEST(calls_are_counted_and_priced_per_handle) {
     CUdeviceptr address = reserve(34 * PAGE);
     CUmemGenericAllocationHandle large = create(32 * PAGE);
@@ -247,6 +265,7 @@ int main(void) {
         CASE(the_shareable_type_is_fixed_at_creation),
         CASE(legacy_ipc_does_not_cover_vmm_memory),
         CASE(calls_need_a_live_current_context),
+        CASE(only_the_third_model_prices_a_handle_by_its_size),
         CASE(calls_are_counted_and_priced_per_handle),
         CASE(the_first_violation_is_described),
         CASE(fields_that_were_left_uninitialised_are_refused),

@@ -1,0 +1,40 @@
+"""Holds treering to its promises on the stored cases and on a few drawn programs."""
+
+from pathlib import Path
+
+import pytest
+from hunt import description, files, judge, wording
+from hunt.cache import Cache
+
+CASES = sorted(Path(__file__).with_name("cases").glob("*.json"))
+SEEDS = range(16)
+ALLOWED_BY_SEED = {
+    0: {"time": 1.4},
+    1: {"time": 4.1},
+    3: {"time": 1.6},
+    4: {"time": 2.0},
+    7: {"time": 3.8},
+    9: {"time": 1.5},
+    11: {"fit": 1.01, "time": 5.2},
+    12: {"time": 1.1},
+    13: {"time": 2.4},
+}
+"""Known losses: for a seed, the ratios that stand in for the promises'."""
+
+
+def assert_keeps_its_promises(program, allowed):
+    cache = Cache(None)
+    verdict = judge.judge(cache.history(program), cache)
+    over = [name for name, most in (judge.LIMITS | allowed).items() if verdict.ratios[name] > most]
+    assert not over, "\n".join([wording.ratios(verdict), *wording.details(verdict)])
+
+
+@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+def test_a_stored_case(path):
+    case = files.read_case(path)
+    assert_keeps_its_promises(case.program, case.allowed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_drawn_program(seed):
+    assert_keeps_its_promises(description.draw_program(seed), ALLOWED_BY_SEED.get(seed, {}))
