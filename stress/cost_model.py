@@ -65,6 +65,7 @@ def as_source(results: dict[str, Any], condition: str) -> str:
         condition=condition,
         sizes=", ".join(map(str, SIZES_MIB)),
         rows="".join(
+            f"    /* {call} */\n"
             f"    [SIM_PRICE_{name}] = {{{', '.join(map(str, prices_us(measured, call)))}}},\n"
             for name, call in CALLS.items()
         ),

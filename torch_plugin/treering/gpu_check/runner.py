@@ -21,6 +21,7 @@ _LEAST_USEFUL_S = 10
 _DESCRIBING_S = 60
 # These would change what is being checked, or overwrite the files of the user's own jobs.
 _DROPPED_VARIABLES = (
+    "CUDA_LAUNCH_BLOCKING",
     "PYTORCH_ALLOC_CONF",
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_NO_CUDA_MEMORY_CACHING",
