@@ -11,6 +11,7 @@
 tr_driver tr_cuda;
 static tr_lock loading; /* guards tr_cuda until it is loaded, and `loaded` */
 static bool loaded;
+static _Thread_local CUresult last_failure;
 
 static bool bind_symbol(void *library, const char *name, void *member) {
     void *symbol = dlsym(library, name);
@@ -44,6 +45,21 @@ static treering_status load_table(void) {
     return TREERING_OK;
 }
 
+static bool takes_memory(const char *call) {
+    static const char *const calls[] = {"cuMemAddressReserve", "cuMemCreate", "cuMemMap",
+                                        "cuMemSetAccess"};
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        if (strcmp(call, calls[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool tr_driver_was_not_ready(void) {
+    return last_failure == CUDA_ERROR_NOT_READY;
+}
+
 treering_status tr_driver_status(const char *call, CUresult result) {
     if (result == CUDA_SUCCESS) {
         return TREERING_OK;
@@ -53,9 +69,12 @@ treering_status tr_driver_status(const char *call, CUresult result) {
         name = "an unknown error";
     }
     tr_set_error("%s failed with %s (%d)", call, name, (int)result);
+    last_failure = result;
     switch (result) {
         case CUDA_ERROR_OUT_OF_MEMORY:
             return TREERING_OUT_OF_MEMORY;
+        case CUDA_ERROR_NOT_READY: /* WSL2's answer when it cannot make memory resident */
+            return takes_memory(call) ? TREERING_OUT_OF_MEMORY : TREERING_DRIVER_ERROR;
         case CUDA_ERROR_NO_DEVICE:
             return TREERING_NO_DEVICE;
         case CUDA_ERROR_STUB_LIBRARY:

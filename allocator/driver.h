@@ -82,5 +82,7 @@ void tr_scope_leave(tr_scope *scope);
 /* Turns the result of the named call into a status, and a failure into the thread's message. */
 treering_status tr_driver_status(const char *call, CUresult result);
 #define TR_CALL(name, ...) tr_driver_status(#name, tr_cuda.name(__VA_ARGS__))
+/* Whether the thread's last failed call said "device not ready", which counts as out of memory. */
+bool tr_driver_was_not_ready(void);
 
 #endif

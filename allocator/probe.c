@@ -38,6 +38,17 @@ static treering_status read_attribute(const tr_vmm *vmm, CUdevice_attribute attr
     return TR_CALL(cuDeviceGetAttribute, value, attribute, vmm->context.device);
 }
 
+/* Some WSL2 set-ups say "device not ready" to every mapping, however much memory is free. */
+static bool is_really_full(const tr_vmm *vmm) {
+    CUdeviceptr address = 0;
+    if (!tr_driver_was_not_ready() ||
+        tr_cuda.cuMemAlloc(&address, vmm->granule_bytes) != CUDA_SUCCESS) {
+        return true;
+    }
+    tr_cuda.cuMemFree(address);
+    return false;
+}
+
 treering_status tr_vmm_probe(tr_vmm *vmm) {
     int has_vmm = 0;
     int has_rdma = 0;
@@ -56,6 +67,7 @@ treering_status tr_vmm_probe(tr_vmm *vmm) {
         return TR_FAIL(TREERING_UNSUPPORTED, "device %d has no virtual memory management",
                        vmm->context.ordinal);
     }
+    /* Fabric handles are never asked for. UCX would send a block by its first page's handle. */
     for (int descriptors = has_descriptors != 0; descriptors >= 0; descriptors--) {
         for (int rdma = has_rdma != 0; rdma >= 0; rdma--) {
             vmm->properties.requestedHandleTypes =
@@ -66,7 +78,7 @@ treering_status tr_vmm_probe(tr_vmm *vmm) {
             }
         }
     }
-    if (status == TREERING_OUT_OF_MEMORY) {
+    if (status == TREERING_OUT_OF_MEMORY && is_really_full(vmm)) {
         return status;
     }
     char cause[160];

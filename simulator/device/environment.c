@@ -27,10 +27,9 @@ static uint64_t number(const char *name, uint64_t fallback, uint64_t limit) {
 
 static treering_sim_vmm vmm_mode(void) {
     static const char *const names[] = {
-        [TREERING_SIM_VMM_WORKS] = "works",
-        [TREERING_SIM_VMM_MISSING] = "missing",
-        [TREERING_SIM_VMM_BROKEN] = "broken",
-        [TREERING_SIM_VMM_RDMA_FAILS] = "rdma-fails",
+        [TREERING_SIM_VMM_WORKS] = "works",         [TREERING_SIM_VMM_MISSING] = "missing",
+        [TREERING_SIM_VMM_BROKEN] = "broken",       [TREERING_SIM_VMM_RDMA_FAILS] = "rdma-fails",
+        [TREERING_SIM_VMM_NOT_READY] = "not-ready",
     };
     const char *text = variable("_TREERING_SIM_VMM");
     for (size_t mode = 0; mode < SIM_COUNT(names); mode++) {
@@ -38,7 +37,8 @@ static treering_sim_vmm vmm_mode(void) {
             return (treering_sim_vmm)mode;
         }
     }
-    sim_die("_TREERING_SIM_VMM needs works, missing, broken or rdma-fails, not \"%s\"", text);
+    sim_die("_TREERING_SIM_VMM needs works, missing, broken, rdma-fails or not-ready, not \"%s\"",
+            text);
 }
 
 treering_sim_config treering_sim_default_config(void) {

@@ -127,7 +127,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size_bytes,
     }
     sim_physical *physical = sim_physical_create(properties->location.id, size_bytes);
     if (!physical) {
-        return CUDA_ERROR_OUT_OF_MEMORY;
+        return sim.config.vmm == TREERING_SIM_VMM_NOT_READY ? CUDA_ERROR_NOT_READY
+                                                            : CUDA_ERROR_OUT_OF_MEMORY;
     }
     physical->handles = 1;
     physical->exportable = properties->requestedHandleTypes != 0;

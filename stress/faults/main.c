@@ -160,6 +160,7 @@ static void sweep_address_space(uint64_t seed) {
 static void sweep_scenario(uint64_t seed) {
     sweep_calls(seed, false, CUDA_ERROR_OUT_OF_MEMORY, "a driver call is out of memory");
     sweep_calls(seed, false, CUDA_ERROR_UNKNOWN, "a driver call has an unknown error");
+    sweep_calls(seed, false, CUDA_ERROR_NOT_READY, "a driver call finds the device not ready");
     sweep_calls(seed, true, CUDA_SUCCESS, "a host allocation fails");
     sweep_disaster(seed, STICKY_ERROR, "a sticky device error");
     sweep_disaster(seed, SHUTDOWN, "the driver shuts down");

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "failure.h"
 #include "gpu.h"
@@ -73,6 +74,15 @@ void injection_arm(void) {
     }
 }
 
+/* Near its memory limit, WSL2 says "device not ready" where others say "out of memory". */
+static bool is_shortage(const struct fault *fault) {
+    return !fault->in_host &&
+           (fault->error == CUDA_ERROR_OUT_OF_MEMORY || fault->error == CUDA_ERROR_NOT_READY) &&
+           (strcmp(fault->name, "cuMemAddressReserve") == 0 ||
+            strcmp(fault->name, "cuMemCreate") == 0 || strcmp(fault->name, "cuMemMap") == 0 ||
+            strcmp(fault->name, "cuMemSetAccess") == 0);
+}
+
 bool injection_disarm(treering_status status) {
     if (!armed) {
         return false;
@@ -98,6 +108,9 @@ bool injection_disarm(treering_status status) {
     fault->failed_request = status != TREERING_OK;
     REQUIRE(status != TREERING_CORRUPT && status != TREERING_FORKED,
             "a failure of %s was reported as status %d: %s", fault->name, status,
+            treering_last_error());
+    REQUIRE(!is_shortage(fault) || status == TREERING_OK || status == TREERING_OUT_OF_MEMORY,
+            "a shortage in %s was reported as status %d: %s", fault->name, status,
             treering_last_error());
     return fault->failed_request;
 }

@@ -37,6 +37,13 @@ struct plan plan_draw(struct choices *choices) {
     return plan;
 }
 
+static treering_sim_vmm vmm_mode(const struct plan *plan) {
+    if (plan->rdma_fails) {
+        return TREERING_SIM_VMM_RDMA_FAILS;
+    }
+    return plan->seed % 4 == 0 ? TREERING_SIM_VMM_NOT_READY : TREERING_SIM_VMM_WORKS;
+}
+
 static void start_driver(struct plan *plan) {
     if (gpu.controlled) {
         treering_sim_config config = gpu.treering_sim_default_config();
@@ -45,7 +52,7 @@ static void start_driver(struct plan *plan) {
         config.seed = plan->seed;
         config.queue_depth = plan->queue_depth;
         config.device_count = plan->device_count;
-        config.vmm = plan->rdma_fails ? TREERING_SIM_VMM_RDMA_FAILS : TREERING_SIM_VMM_WORKS;
+        config.vmm = vmm_mode(plan);
         config.peer_access = true;
         gpu.treering_sim_reset(&config);
     }

@@ -28,6 +28,7 @@ typedef enum {
     TREERING_SIM_VMM_MISSING,    /* Not advertised; every VMM call is unsupported. */
     TREERING_SIM_VMM_BROKEN,     /* Advertised, but cuMemSetAccess is unsupported. */
     TREERING_SIM_VMM_RDMA_FAILS, /* The RDMA flag is advertised, but cuMemCreate refuses it. */
+    TREERING_SIM_VMM_NOT_READY,  /* On a full device cuMemCreate says "not ready", as on WSL2. */
 } treering_sim_vmm;
 
 typedef struct {

@@ -112,6 +112,37 @@ TEST(an_rdma_flag_that_fails_is_left_off) {
     assert_non_null(take(3 * MIB));
 }
 
+TEST(not_ready_from_a_full_device_is_out_of_memory) {
+    start_with_vmm(TREERING_SIM_VMM_NOT_READY);
+    treering_sim_set_foreign_bytes(0, UINT64_MAX);
+    FAILS(treering_probe(allocator, 0), TREERING_OUT_OF_MEMORY, "NOT_READY");
+    treering_sim_set_foreign_bytes(0, 0);
+    char *kept = take(3 * MIB);
+    treering_sim_set_foreign_bytes(0, UINT64_MAX);
+    void *pointer = NULL;
+    assert_int_equal(treering_alloc(allocator, 0, 64 * MIB, NULL, &pointer),
+                     TREERING_OUT_OF_MEMORY);
+    give(kept);
+    assert_non_null(take(3 * MIB));
+}
+
+TEST(a_request_outlasts_one_not_ready_from_any_step_of_a_mapping) {
+    static const char *const calls[] = {"cuMemCreate", "cuMemMap", "cuMemSetAccess"};
+    start(1024 * MIB, 0);
+    OK(treering_probe(allocator, 0));
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        treering_sim_fail_call(calls[i], 1, 1, CUDA_ERROR_NOT_READY);
+        assert_non_null(take(128 * MIB));
+        assert_int_equal(treering_sim_failed_calls(NULL), 1);
+    }
+}
+
+TEST(vmm_that_is_never_ready_on_an_empty_device_is_unsupported) {
+    start(64 * MIB, 0);
+    treering_sim_fail_call("cuMemSetAccess", 1, UINT64_MAX, CUDA_ERROR_NOT_READY);
+    FAILS(treering_probe(allocator, 0), TREERING_UNSUPPORTED, "NOT_READY");
+}
+
 TEST(a_driver_without_a_gpu_says_so) {
     treering_sim_config config = treering_sim_default_config();
     config.device_count = 0;
@@ -130,6 +161,9 @@ int main(void) {
         LISTED(a_device_without_vmm_is_unsupported),
         LISTED(vmm_that_is_advertised_but_broken_is_unsupported),
         LISTED(an_rdma_flag_that_fails_is_left_off),
+        LISTED(not_ready_from_a_full_device_is_out_of_memory),
+        LISTED(a_request_outlasts_one_not_ready_from_any_step_of_a_mapping),
+        LISTED(vmm_that_is_never_ready_on_an_empty_device_is_unsupported),
         LISTED(a_driver_without_a_gpu_says_so),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

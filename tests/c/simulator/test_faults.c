@@ -112,6 +112,13 @@ TEST(the_rdma_flag_can_fail_although_advertised) {
     OK(try_create(false));
 }
 
+TEST(a_full_device_can_say_that_it_is_not_ready) {
+    start_with_vmm(TREERING_SIM_VMM_NOT_READY);
+    OK(try_create(false));
+    treering_sim_set_foreign_bytes(0, UINT64_MAX);
+    assert_int_equal(try_create(false), CUDA_ERROR_NOT_READY);
+}
+
 TEST(a_driver_can_have_no_device) {
     treering_sim_reset(&(treering_sim_config){.device_count = 0});
     assert_int_equal(cuInit(0), CUDA_ERROR_NO_DEVICE);
@@ -154,6 +161,7 @@ int main(void) {
         CASE(address_space_runs_out),
         CASE(vmm_can_be_missing_or_broken),
         CASE(the_rdma_flag_can_fail_although_advertised),
+        CASE(a_full_device_can_say_that_it_is_not_ready),
         CASE(a_driver_can_have_no_device),
         CASE(the_environment_changes_the_defaults),
         CASE(a_reset_forgets_everything),
