@@ -122,3 +122,44 @@ def test_missing_headers_name_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
     with pytest.raises(build.ShimUnavailable, match=r"Install python3\.\d+-dev"):
         build.compile_flags()
+
+
+@pytest.fixture
+def conda_prefix(tmp_path, monkeypatch):
+    """A PyTorch whose headers and libraries are the environment's, and that says so if asked."""
+    package = tmp_path / "site-packages" / "torch"
+    (package / "utils").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "utils" / "cpp_extension.py").write_text(
+        f"include_paths = lambda: {[str(package / 'include'), str(tmp_path / 'include')]}\n"
+        f"library_paths = lambda: {[str(tmp_path / 'lib')]}\n"
+    )
+    for kind in ("include", "lib"):
+        (tmp_path / kind).symlink_to(toolchain._TORCH / kind)
+    (tmp_path / "conda-meta").mkdir()
+    (tmp_path / "conda-meta" / "libtorch-2.10.0-cuda.json").touch()
+    monkeypatch.setattr(toolchain, "_TORCH", package)
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setattr("sys.base_prefix", str(tmp_path))
+    toolchain._directories_named_by_pytorch.cache_clear()
+    yield tmp_path
+    toolchain._directories_named_by_pytorch.cache_clear()
+
+
+def test_pytorch_is_asked_for_what_its_package_lacks(conda_prefix):
+    flags = build.compile_flags()
+    assert f"-isystem{conda_prefix / 'include'}" in flags
+    assert any(flag.startswith("-DTORCH_HAS_") for flag in flags)
+    assert f"-L{conda_prefix / 'lib'}" in build.link_flags()
+
+
+def test_a_conda_environment_is_told_its_own_packages(conda_prefix, monkeypatch):
+    monkeypatch.setattr(toolchain, "_cuda_candidates", lambda major: [])
+    with pytest.raises(build.ShimUnavailable, match=r"conda install .*cuda-cudart-dev"):
+        build.compile_flags()
+
+
+def test_headers_that_are_nowhere_are_named_with_the_places_tried(conda_prefix):
+    (conda_prefix / "include").unlink()
+    with pytest.raises(build.ShimUnavailable, match=f"CUDACachingAllocator.h .*{conda_prefix}"):
+        build.compile_flags()

@@ -44,7 +44,10 @@ def _digest(parts: Iterable[str | Path]) -> str:
 
 
 def _key(sources: Iterable[Path]) -> str:
-    versions = (torch.__version__, torch.version.git_version, torch.version.cuda)
+    # conda-forge's builds of one release share a version, and have no commit.
+    build = Path(torch.__file__).with_name("lib") / "libc10_cuda.so"
+    size_bytes = build.stat().st_size if build.is_file() else 0
+    versions = (torch.__version__, torch.version.git_version, torch.version.cuda, size_bytes)
     platform = (sysconfig.get_config_var("SOABI"), os.confstr("CS_GNU_LIBC_VERSION"))
     shared = sorted(toolchain.HEADERS.rglob("*.h")) + sorted(toolchain.SOURCES.glob("*.h"))
     return _digest([*map(str, versions + platform), Path(toolchain.__file__), *shared, *sources])

@@ -1,18 +1,23 @@
 """Finds what compiling the shim takes: a compiler, and the headers of Python, PyTorch and CUDA.
 
 A CUDA toolkit is not needed. NVIDIA's runtime wheel has every header but those under crt/, and
-Triton, which PyTorch also installs, ships these.
+Triton, which PyTorch also installs, ships these. conda-forge's PyTorch brings neither.
 """
 
+import functools
 import importlib.util
+import json
 import os
+import platform
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -22,6 +27,12 @@ from treering.errors import TreeringError
 _PACKAGE = Path(__file__).resolve().parent.parent
 _TORCH = Path(torch.__file__).resolve().parent
 _ALLOCATOR_HEADERS = ("c10/cuda/CUDACachingAllocator.h", "c10/core/CachingDeviceAllocator.h")
+_ASK_PYTORCH = """
+import json, sys
+sys.path[:] = sys.argv[1:]
+from torch.utils import cpp_extension
+print(json.dumps([cpp_extension.include_paths(), cpp_extension.library_paths()]))
+"""
 # What csrc/torch_versions.h needs to know, and the text in those headers that shows it.
 _FEATURES = {
     "BLOCK_ANNOTATIONS": r"annotateMemory\(",
@@ -73,6 +84,38 @@ def compiler() -> list[str]:
     )
 
 
+@functools.cache
+def _directories_named_by_pytorch() -> list[list[str]]:
+    """Asks in a process of its own, because importing cpp_extension starts the CUDA driver.
+    Isolated mode keeps `treering run` out of that process."""
+    command = [sys.executable, "-I", "-c", _ASK_PYTORCH, *map(str, sys.path)]
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if done.returncode != 0:
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise ShimUnavailable(
+            f"PyTorch's C++ headers or libraries are not in {_TORCH}, and importing "
+            f"torch.utils.cpp_extension to ask for them fails ({cause}). Correct that"
+        )
+    directories: list[list[str]] = json.loads(done.stdout.splitlines()[-1])
+    return directories
+
+
+def _pytorch_directories(kind: Literal["include", "lib"], sample: str) -> list[Path]:
+    """A wheel holds its own headers and libraries. conda-forge and others keep them elsewhere."""
+    if (_TORCH / kind / sample).is_file():
+        return [_TORCH / kind]
+    headers, libraries = _directories_named_by_pytorch()
+    named = [Path(name) for name in (headers if kind == "include" else libraries)]
+    if not any((directory / sample).is_file() for directory in named):
+        raise ShimUnavailable(
+            f"{sample} is not where PyTorch says that it is ({', '.join(map(str, named))}). "
+            "Install PyTorch's development files, 2.8 or later"
+        )
+    return sorted(named, key=lambda directory: not (directory / sample).is_file())
+
+
 def _package_directories(name: str) -> list[Path]:
     spec = importlib.util.find_spec(name)
     return [Path(path) for path in spec.submodule_search_locations or ()] if spec else []
@@ -82,7 +125,8 @@ def _cuda_candidates(major: str) -> Iterator[Path]:
     for nvidia in (_TORCH.parent / "nvidia", *_package_directories("nvidia")):
         for wheel in (f"cu{major}", "cuda_runtime", "cuda_nvcc"):
             yield nvidia / wheel / "include"
-    yield from Path(sys.prefix).glob("targets/*/include")  # conda
+    for prefix in dict.fromkeys((sys.prefix, sys.base_prefix)):
+        yield from Path(prefix).glob("targets/*/include")  # conda
     for toolkit in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
         if toolkit:
             yield Path(toolkit, "include")
@@ -97,20 +141,28 @@ def _has_runtime(directory: Path, major: str) -> bool:
     )
 
 
+def _command_for_cuda_headers(major: str) -> str:
+    if any(Path(sys.base_prefix).glob("conda-meta/libtorch-*.json")):
+        target = "linux-64" if platform.machine() == "x86_64" else f"linux-{platform.machine()}"
+        # Unless it is held back, the solver may swap PyTorch for a build without CUDA.
+        return (
+            f"conda install -c conda-forge cuda-cudart-dev_{target} cuda-crt-dev_{target} "
+            "--freeze-installed"
+        )
+    if major == "12":
+        return "pip install nvidia-cuda-runtime-cu12 nvidia-cuda-nvcc-cu12"
+    return f"pip install 'nvidia-cuda-runtime=={major}.*' 'nvidia-cuda-crt=={major}.*'"
+
+
 def _cuda_flags() -> list[str]:
     major = str(torch.version.cuda).partition(".")[0]
     candidates = list(_cuda_candidates(major))
     runtime = next((path for path in candidates if _has_runtime(path, major)), None)
     crt = next((path for path in candidates if (path / "crt/host_defines.h").is_file()), None)
     if runtime is None or crt is None:
-        wheels = (
-            "nvidia-cuda-runtime-cu12 nvidia-cuda-nvcc-cu12"
-            if major == "12"
-            else f"'nvidia-cuda-runtime=={major}.*' 'nvidia-cuda-crt=={major}.*'"
-        )
         raise ShimUnavailable(
-            f"the headers of CUDA {major} were not found. Run `pip install {wheels}`, or set "
-            "CUDA_HOME to a toolkit"
+            f"the headers of CUDA {major} were not found. Run "
+            f"`{_command_for_cuda_headers(major)}`, or set CUDA_HOME to a toolkit"
         )
     return ["-isystem", str(runtime), "-idirafter", str(crt)]
 
@@ -125,17 +177,22 @@ def _python_headers() -> str:
     return directory
 
 
-def _feature_flags() -> list[str]:
+def _feature_flags(headers: Path) -> list[str]:
     try:
-        text = "".join(
-            (_TORCH / "include" / name).read_text("utf-8") for name in _ALLOCATOR_HEADERS
-        )
+        text = "".join((headers / name).read_text("utf-8") for name in _ALLOCATOR_HEADERS)
     except OSError as error:
         raise ShimUnavailable(
             f"this PyTorch lacks its C++ header {error.filename}. Install a complete PyTorch, "
             "2.8 or later"
         ) from None
     return [f"-DTORCH_HAS_{name}" for name, sign in _FEATURES.items() if re.search(sign, text)]
+
+
+def _pytorch_flags() -> list[str]:
+    directories = _pytorch_directories("include", _ALLOCATOR_HEADERS[0])
+    # Naming the compiler's own directory would put it ahead of the C++ library's.
+    searched = [f"-isystem{path}" for path in directories if path != Path("/usr/include")]
+    return [*_feature_flags(directories[0]), *searched]
 
 
 def compile_flags() -> list[str]:
@@ -149,10 +206,9 @@ def compile_flags() -> list[str]:
         "-fvisibility=hidden",
         "-pthread",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *_feature_flags(),
         f"-I{SOURCES}",
         f"-I{HEADERS}",
-        *("-isystem", str(_TORCH / "include")),
+        *_pytorch_flags(),
         *("-isystem", _python_headers()),
         *_cuda_flags(),
     ]
@@ -164,7 +220,7 @@ def link_flags() -> list[str]:
         "-shared",
         "-pthread",
         "-Wl,--as-needed",
-        f"-L{_TORCH / 'lib'}",
+        *(f"-L{path}" for path in _pytorch_directories("lib", "libc10_cuda.so")),
         *("-lc10", "-lc10_cuda", "-ltorch_cuda"),
         f"-L{core.LIBRARY_DIRECTORY}",
         "-ltreering",
