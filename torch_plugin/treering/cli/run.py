@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from treering import job, machine, outputs, settings, simulation, startup, verdicts
+from treering import communication, job, machine, outputs, settings, simulation, startup, verdicts
 from treering.cli import python_arguments
 from treering.cli.parser import Parser
 from treering.errors import SettingError, TreeringError
@@ -103,6 +103,8 @@ def main(arguments: Sequence[str]) -> int:
     if chosen.jemalloc:
         _preload_jemalloc()
     _choose_device(chosen)
+    if chosen.allocator == "treering":
+        communication.protect()
     startup.cover_children()
     verdicts.collect()
     if chosen.fail_on_leak:

@@ -1,0 +1,92 @@
+"""The variables that keep NCCL, UCX and MPI from mishandling mapped memory."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from treering import communication, notices
+
+HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
+SAFE = {
+    "NCCL_GRAPH_REGISTER": "0",
+    "UCX_CUDA_COPY_REG_WHOLE_ALLOC": "off",
+    "UCX_TLS": "^cuda_ipc",
+    "OMPI_MCA_btl_smcuda_use_cuda_ipc": "0",
+    "MPICH_GPU_IPC_ENABLED": "0",
+}
+
+
+@pytest.fixture
+def lines_with(monkeypatch):
+    """lines_with(VARIABLE=value...) starts from only those, and returns what a job is told."""
+    lines = []
+    monkeypatch.setattr(notices, "print_notice", lines.append)
+
+    def start(**variables):
+        monkeypatch.setattr(os, "environ", variables)
+        notices.say_once.cache_clear()
+        for _ in range(2):
+            communication.protect()
+            communication.report()
+        return lines
+
+    yield start
+    notices.say_once.cache_clear()
+
+
+def test_a_job_without_those_libraries_is_protected_in_silence(lines_with):
+    assert lines_with() == []
+    assert SAFE.items() <= os.environ.items()
+
+
+def test_an_mpi_job_is_told_in_one_line(lines_with):
+    (line,) = lines_with(OMPI_COMM_WORLD_SIZE="2", MASTER_ADDR="node")
+    assert all(f"{variable}={value}" in line for variable, value in SAFE.items())
+
+
+def test_only_a_machines_first_rank_is_told(lines_with):
+    assert lines_with(OMPI_COMM_WORLD_SIZE="2", OMPI_COMM_WORLD_LOCAL_RANK="1") == []
+
+
+def test_having_nixl_installed_counts_as_using_ucx(lines_with, tmp_path, monkeypatch):
+    (tmp_path / "nixl.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    (line,) = lines_with()
+    assert "UCX_TLS=^cuda_ipc" in line and "MPI" not in line
+
+
+@pytest.mark.parametrize(
+    ("transports", "warnings"),
+    [("rc,cuda_copy", 0), ("^cuda", 0), ("all", 1), ("rc,cuda", 1), ("^tcp", 1), ("cuda_ipc", 1)],
+)
+def test_the_users_transports_are_kept_and_judged(lines_with, transports, warnings):
+    lines = lines_with(PMI_RANK="0", UCX_TLS=transports)
+    assert os.environ["UCX_TLS"] == transports
+    assert sum(f"keeping your UCX_TLS={transports}" in line for line in lines) == warnings
+
+
+@pytest.mark.parametrize("hook", [HOOK, HOOK.removeprefix("TORCH_")])
+def test_nccls_hook_is_turned_off_and_said_to_be(lines_with, hook):
+    (line,) = lines_with(**{hook: "1"})
+    assert os.environ[hook] == "0" and f"turned {hook} off" in line
+
+
+def test_withdrawing_leaves_what_the_user_set_before_or_since(lines_with):
+    lines_with(NCCL_GRAPH_REGISTER="0", **{HOOK: "1"})
+    os.environ["UCX_TLS"] = "tcp"
+    communication.withdraw()
+    assert os.environ == {"NCCL_GRAPH_REGISTER": "0", HOOK: "1", "UCX_TLS": "tcp"}
+
+
+def test_coming_after_mpi_has_started_is_said(lines_with, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", SimpleNamespace(Is_initialized=lambda: True))
+    (line,) = lines_with()
+    assert "before importing mpi4py.MPI" in line
+
+
+@pytest.mark.parametrize(("allocator", "seen"), [("treering", "^cuda_ipc"), ("native", "None")])
+def test_the_launcher_sets_them_before_the_script_can_start_mpi(run_script, allocator, seen):
+    run = run_script("import os; print(os.environ.get('UCX_TLS'))", allocator=allocator)
+    assert run.stdout == f"{seen}\n"
