@@ -7,12 +7,13 @@ import pytest
 
 CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
 LEAKING = """
-    import json, torch, treering
+    import json, os, torch, treering
     torch.cuda.memory._record_memory_history(stacks="python")
     kept = [torch.empty(0, device="cuda").resize_(1 << 20)]
     for _ in range(60):
         kept.append(torch.empty(1 << 20, device="cuda"))
         treering.step()
+    assert "UCX_TLS" not in os.environ  # PyTorch's allocator needs no such care
     actions = [event["action"] for event in torch.cuda.memory._snapshot()["device_traces"][0]]
     allocated = getattr(torch.accelerator, "memory_allocated", torch.cuda.memory_allocated)()
     print(json.dumps([torch.cuda.get_allocator_backend(), allocated >> 22, actions.count("alloc")]))
@@ -25,6 +26,22 @@ def test_without_vmm_pytorchs_allocator_is_watched(run_script, fault):
     assert run.json == ["native", 61, 61]
     assert len(re.findall("^treering: CUDA's virtual memory API", run.stderr, re.M)) == 1
     assert (run.report["allocator"], run.report["verdict"]) == ("native", "leak")
+
+
+def test_a_device_that_is_not_ready_is_out_of_memory(run_script):
+    script = """
+        import torch
+        kept = []
+        try:
+            while True:
+                kept.append(torch.empty(200 << 20, dtype=torch.uint8, device="cuda"))
+        except torch.OutOfMemoryError:
+            print(len(kept))
+        kept.clear()
+        print(len(torch.empty(1000 << 20, dtype=torch.uint8, device="cuda")) >> 20)
+    """
+    run = run_script(script, size="1GiB", env={"_TREERING_SIM_VMM": "not-ready"})
+    assert run.stdout.split() == ["5", "1000"]
 
 
 STOCK = """
@@ -96,6 +113,7 @@ def test_the_stock_route_answers_loggers(stock):
 def test_the_stock_route_raises_out_of_memory(stock):
     for error in stock.json["errors"]:
         assert error.startswith("OutOfMemoryError('CUDA out of memory. Tried to allocate")
+    assert "more than 1EB memory." in stock.json["errors"][1]
 
 
 def test_the_stock_route_refuses_graphs(stock):

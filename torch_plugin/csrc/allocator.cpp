@@ -8,6 +8,7 @@
 #include "history.h"
 #include "ipc.h"
 #include "layout.h"
+#include "legacy_memory.h"
 #include "out_of_memory.h"
 #include "page_server.h"
 #include "pools.h"
@@ -24,9 +25,13 @@ void trim(MempoolId_t pool) {
     ipc::close_dropped();
     const history::Cause cause(caching::RecordContext::ALL);
     for (int device = 0; device < devices::count(); device++) {
-        // A MemPool names itself as it is deleted.
-        check(pool == MempoolId_t{0, 0} ? treering_trim(core, device)
-                                        : treering_trim_pools(core, device));
+        if (pool == MempoolId_t{0, 0}) {
+            legacy_memory::give_back(static_cast<DeviceIndex>(device),
+                                     legacy_memory::Occasion::kEmptyCache);
+            check(treering_trim(core, device));
+        } else {  // a MemPool names itself as it is deleted
+            check(treering_trim_pools(core, device));
+        }
     }
 }
 
@@ -249,13 +254,11 @@ class Allocator final : public VersionedAllocator {
     }
     void lend_pool_on_oom(DeviceIndex device, MempoolId_t id, bool enabled) override {
         if (!forked) {
-            sources::run_or_defer([=] {
-                check(treering_pool_set_use_on_oom(pools::find(device, id).get(), enabled));
-            });
+            sources::run_or_defer([=] { pools::lend_on_oom(device, id, enabled); });
         }
     }
     void keep_pool_unsplit(DeviceIndex device, MempoolId_t id) override {
-        check(treering_pool_set_no_split(pools::find(device, id).get()));
+        pools::keep_unsplit(device, id);
     }
 };
 
@@ -283,6 +286,10 @@ treering_allocator *select_treering(unsigned flags, double memory_fraction, bool
 
 void select_pytorch() {
     select_allocator(treering_is_selected() ? &devices::pytorch_allocator() : caching::get());
+}
+
+void use_legacy_memory(bool wanted) {
+    set_detour_everywhere(kLegacy, wanted);
 }
 
 bool treering_is_selected() {

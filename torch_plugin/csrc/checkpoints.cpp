@@ -19,11 +19,18 @@ struct Checkpoint : caching::AllocatorState {
     Blocks live;
 };
 
-Blocks live_blocks(DeviceIndex device, const pools::Handle &pool) {
+using Parts = std::vector<pools::Handle>;
+
+bool is_among(const Parts &parts, const treering_pool *pool) {
+    return std::any_of(parts.begin(), parts.end(),
+                       [pool](const pools::Handle &part) { return part.get() == pool; });
+}
+
+Blocks live_blocks(DeviceIndex device, const Parts &parts) {
     sources::settle_before("use a pool's checkpoint");  // or restore() would free a block twice
     Blocks blocks;
     for (const layout::Span &span : layout::spans(device)) {
-        if (span.pool == pool.get() && span.state == TREERING_SPAN_LIVE) {
+        if (is_among(parts, span.pool) && span.state == TREERING_SPAN_LIVE) {
             blocks.emplace(reinterpret_cast<void *>(span.address), span);
         }
     }
@@ -48,8 +55,8 @@ std::shared_ptr<caching::AllocatorState> save(DeviceIndex device, MempoolId_t id
 caching::CheckpointDelta restore(DeviceIndex device, const caching::AllocatorState *state) {
     const auto *checkpoint = dynamic_cast<const Checkpoint *>(state);
     TORCH_CHECK(checkpoint != nullptr, "this pool checkpoint was not taken by treering");
-    const pools::Handle pool = pools::find(device, checkpoint->id);
-    const Blocks now = live_blocks(device, pool);
+    const Parts parts = pools::find(device, checkpoint->id);
+    const Blocks now = live_blocks(device, parts);
     const history::Cause cause(caching::RecordContext::STATE);
 
     // PyTorch expects every block to change hands. One that is in both states stays as it is
@@ -63,8 +70,10 @@ caching::CheckpointDelta restore(DeviceIndex device, const caching::AllocatorSta
     }
     for (const auto &[pointer, block] : checkpoint->live) {
         if (!contains(now, pointer, block)) {
+            TORCH_CHECK(is_among(parts, block.pool),
+                        "this checkpoint's pool has been deleted since");
             const treering_request request = {
-                block.requested_bytes, block.stream, pool.get(), device, block.site, false, 0};
+                block.requested_bytes, block.stream, block.pool, device, block.site, false, 0};
             check(treering_pool_claim(core, &request, pointer));
         }
     }

@@ -27,6 +27,8 @@ enum Detour : unsigned {
     kRecorded = 4,    // history or a trace tracker is on
     kUncached = 8,
     kProfiled = 16,  // a profiler was on lately, and its observer is still attached
+    kLegacy = 32,    // the script has switched expandable segments off
+    kSharing = 64,   // a block has been sent to another process
 };
 inline std::atomic<unsigned> detours[TREERING_MAX_DEVICES];
 

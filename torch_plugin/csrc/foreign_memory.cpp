@@ -11,6 +11,30 @@ struct Segments {
     int32_t next_order = 0;
 };
 
+void *malloc_segment(void * /*context*/, size_t size_bytes, int /*device*/,
+                     treering_stream /*stream*/) {
+    // A graph may be capturing, which forbids cudaMalloc in the other modes.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    void *base = nullptr;
+    C10_CUDA_IGNORE_ERROR(cudaThreadExchangeStreamCaptureMode(&mode));
+    C10_CUDA_IGNORE_ERROR(cudaMalloc(&base, size_bytes));
+    C10_CUDA_IGNORE_ERROR(cudaThreadExchangeStreamCaptureMode(&mode));
+    try {
+        if (base != nullptr) {
+            add_segment(base, size_bytes, false);
+        }
+    } catch (const std::bad_alloc &) {  // it would leave the core locked
+        C10_CUDA_IGNORE_ERROR(cudaFree(std::exchange(base, nullptr)));
+    }
+    return base;
+}
+
+void free_segment(void * /*context*/, void *base, size_t /*size_bytes*/, int /*device*/,
+                  treering_stream /*stream*/) {
+    remove_segment(base);
+    C10_CUDA_IGNORE_ERROR(cudaFree(base));
+}
+
 }  // namespace
 
 void add_segment(void *base, size_t size_bytes, bool uncached) {
@@ -39,9 +63,13 @@ std::optional<Segment> segment_containing(const void *address) {
     return value - base < segment.size_bytes ? std::optional(segment) : std::nullopt;
 }
 
+treering_backing cuda_malloc_backing() {
+    return {&malloc_segment, &free_segment, nullptr, nullptr};
+}
+
 treering_status allocate_uncached(size_t size_bytes, void **pointer) {
     const cudaError_t error = cudaMalloc(pointer, size_bytes);
-    if (error == cudaErrorMemoryAllocation) {
+    if (error == cudaErrorMemoryAllocation || error == cudaErrorNotReady) {  // the latter on WSL2
         (void)cudaGetLastError();
         return TREERING_OUT_OF_MEMORY;
     }

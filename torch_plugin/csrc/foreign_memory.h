@@ -1,8 +1,8 @@
 // Memory that treering does not map itself: the segments that a MemPool takes from the user's own
-// allocator, and single cudaMalloc blocks while caching is switched off.
+// allocator, segments for legacy IPC, and single cudaMalloc blocks while caching is switched off.
 #pragma once
 
-#include <treering/treering.h>
+#include <treering/pool.h>
 
 #include "torch_versions.h"
 
@@ -18,6 +18,8 @@ struct Segment {
 void add_segment(void *base, size_t size_bytes, bool uncached);
 void remove_segment(void *base);
 std::optional<Segment> segment_containing(const void *address);
+
+treering_backing cuda_malloc_backing();
 
 treering_status allocate_uncached(size_t size_bytes, void **pointer);
 bool is_uncached(const void *pointer);

@@ -79,6 +79,7 @@ std::shared_ptr<void> map_pages(const page_server::Pages &pages) {
 }  // namespace
 
 caching::ShareableHandle share(void *pointer) {
+    set_detour_everywhere(kSharing, true);
     if (const auto segment = foreign_memory::segment_containing(pointer)) {
         return share_legacy(pointer, segment->base);
     }

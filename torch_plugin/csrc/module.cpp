@@ -25,6 +25,7 @@ void bind_allocator(pybind11::module_ &module) {
         return reinterpret_cast<uintptr_t>(select_treering(flags, memory_fraction, cached));
     });
     module.def("select_pytorch", &select_pytorch);
+    module.def("use_legacy_memory", &use_legacy_memory);
     module.def("spare_daemon_threads", &spare_daemon_threads);
     module.def("treering_is_selected", &treering_is_selected);
 }

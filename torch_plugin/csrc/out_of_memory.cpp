@@ -3,11 +3,13 @@
 #include "core.h"
 #include "devices.h"
 #include "history.h"
-#include "pools.h"
+#include "legacy_memory.h"
 #include "sites.h"
 
 namespace treering::out_of_memory {
 namespace {
+
+constexpr size_t kExbibyte = size_t{1} << 60;
 
 struct Observers {
     std::mutex mutex;  // guards the list; not held while they run
@@ -36,8 +38,12 @@ std::string describe(const treering_request &request, const treering_stats &stat
     text << "Of the allocated memory " << format_size(allocated_bytes)
          << " is allocated by PyTorch, and " << format_size(reserved_bytes - allocated_bytes)
          << " is reserved by PyTorch but unallocated.";
-    if (stats.pool_free_bytes > 0) {
-        text << " Of that, " << format_size(stats.pool_free_bytes)
+    const uint64_t legacy_bytes =
+        stats.pool_free_bytes > 0
+            ? legacy_memory::free_bytes(static_cast<DeviceIndex>(request.device))
+            : 0;
+    if (stats.pool_free_bytes > legacy_bytes) {
+        text << " Of that, " << format_size(stats.pool_free_bytes - legacy_bytes)
              << " is kept for CUDA graphs and MemPools, until they are deleted.";
     }
     return text.str();
@@ -45,7 +51,12 @@ std::string describe(const treering_request &request, const treering_stats &stat
 
 }  // namespace
 
-void raise(const treering_request &request) {
+void refuse_if_absurd(size_t size_bytes) {
+    TORCH_CHECK_WITH(OutOfMemoryError, size_bytes < kExbibyte,
+                     "CUDA out of memory. Tried to allocate more than 1EB memory.");
+}
+
+void raise(const treering_request &request, MempoolId_t pool) {
     const auto device = static_cast<DeviceIndex>(request.device);
     const devices::Capacity capacity = devices::capacity(device);
     const treering_stats stats = read_stats(device);
@@ -53,7 +64,7 @@ void raise(const treering_request &request) {
     {
         const history::Cause cause(caching::RecordContext::STATE);
         history::record(TraceEntry::OOM, device, capacity.free_bytes, request.size_bytes,
-                        request.stream, pools::id_of(request.pool));
+                        request.stream, pool);
     }
     c10::reportOutOfMemoryToProfiler(
         static_cast<int64_t>(request.size_bytes), stats.allocated_bytes[TREERING_ALL].current,

@@ -4,21 +4,28 @@
 
 #include "captures.h"
 #include "core.h"
+#include "foreign_memory.h"
 #include "sources.h"
 
 namespace treering::pools {
 namespace {
 
+struct Pool {
+    Handle usual;
+    Handle legacy;  // null until it is needed
+    bool lends_on_oom = false;
+    bool unsplit = false;
+};
+
 struct Route {
     MempoolId_t id;
-    Handle pool;
     std::function<bool(cudaStream_t)> filter;
     bool captures;
 };
 
 struct DevicePools {
     std::mutex mutex;  // guards the two members below; taken before the core's locks
-    std::map<MempoolId_t, Handle> by_id;
+    std::map<MempoolId_t, Pool> by_id;
     std::vector<Route> routes;
 
     // Destructors change and read these inside a source, so they cannot wait as the rest does.
@@ -71,16 +78,34 @@ treering_pool *create(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAl
     return pool;
 }
 
-Handle add_user(DevicePools &pools, DeviceIndex device, MempoolId_t id,
-                std::shared_ptr<CUDAAllocator> source) {
-    auto found = pools.by_id.find(id);
-    if (found == pools.by_id.end()) {
+void add_user(DevicePools &pools, DeviceIndex device, MempoolId_t id,
+              std::shared_ptr<CUDAAllocator> source) {
+    if (pools.by_id.count(id) == 0) {
         Handle handle(create(device, id, std::move(source)), &treering_pool_release);
-        found = pools.by_id.emplace(id, std::move(handle)).first;
+        pools.by_id[id].usual = std::move(handle);
     }
     const std::lock_guard lock(pools.counts_mutex);
     pools.use_counts[id]++;
-    return found->second;
+}
+
+// Unsplit blocks are cudaMalloc segments too, so that they can be sent to other processes.
+Handle serving(Pool &pool, DeviceIndex device, MempoolId_t id) {
+    if (has_source(pool.usual.get()) || !(pool.unsplit || (detours[device].load() & kLegacy))) {
+        return pool.usual;
+    }
+    if (!pool.legacy) {
+        Handle created = create_legacy(device, id);
+        check(treering_pool_set_use_on_oom(created.get(), pool.lends_on_oom));
+        if (pool.unsplit) {
+            check(treering_pool_set_no_split(created.get()));
+        }
+        pool.legacy = std::move(created);
+    }
+    return pool.legacy;
+}
+
+std::vector<Handle> parts(const Pool &pool) {
+    return pool.legacy ? std::vector{pool.usual, pool.legacy} : std::vector{pool.usual};
 }
 
 // Returns whether it was the last.
@@ -154,10 +179,37 @@ int use_count(DeviceIndex device, MempoolId_t id) {
     return existing(pools.use_counts, id);
 }
 
-Handle find(DeviceIndex device, MempoolId_t id) {
+std::vector<Handle> find(DeviceIndex device, MempoolId_t id) {
     DevicePools &pools = pools_of(device);
     const std::lock_guard lock(pools.mutex);
-    return existing(pools.by_id, id);
+    return parts(existing(pools.by_id, id));
+}
+
+void lend_on_oom(DeviceIndex device, MempoolId_t id, bool enabled) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    Pool &pool = existing(pools.by_id, id);
+    pool.lends_on_oom = enabled;
+    for (const Handle &part : parts(pool)) {
+        check(treering_pool_set_use_on_oom(part.get(), enabled));
+    }
+}
+
+void keep_unsplit(DeviceIndex device, MempoolId_t id) {
+    DevicePools &pools = pools_of(device);
+    const std::lock_guard lock(pools.mutex);
+    Pool &pool = existing(pools.by_id, id);
+    for (const Handle &part : parts(pool)) {
+        check(treering_pool_set_no_split(part.get()));
+    }
+    pool.unsplit = true;
+}
+
+Handle create_legacy(DeviceIndex device, MempoolId_t id) {
+    const treering_backing backing = foreign_memory::cuda_malloc_backing();
+    treering_pool *pool = nullptr;
+    check(treering_pool_create(core, device, &backing, pack(id, true), &pool));
+    return {pool, &treering_pool_release};
 }
 
 MempoolId_t id_of(const treering_pool *pool) {
@@ -178,7 +230,8 @@ void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaSt
     const std::lock_guard lock(pools.mutex);
     TORCH_CHECK(find_route(pools, id) == pools.routes.end(),
                 "beginAllocateToPool: already recording to mempool_id");
-    pools.routes.push_back({id, add_user(pools, device, id, nullptr), std::move(filter), false});
+    add_user(pools, device, id, nullptr);
+    pools.routes.push_back({id, std::move(filter), false});
     set_detour(device, kRouted, true);
     if (captures) {
         note_capture(device, pools.routes.back());
@@ -206,7 +259,7 @@ Handle route(DeviceIndex device, cudaStream_t stream) {
             if (!newest->captures && may_be_capturing(stream)) {
                 note_capture(device, *newest);
             }
-            return newest->pool;
+            return serving(existing(pools.by_id, newest->id), device, newest->id);
         }
     }
     return nullptr;

@@ -8,6 +8,7 @@
 #include "devices.h"
 #include "foreign_memory.h"
 #include "history.h"
+#include "legacy_memory.h"
 #include "out_of_memory.h"
 #include "pools.h"
 #include "profiling.h"
@@ -16,8 +17,6 @@
 
 namespace treering::requests {
 namespace {
-
-constexpr size_t kExbibyte = size_t{1} << 60;
 
 DeviceIndex current_device() {
     DeviceIndex device = 0;
@@ -51,38 +50,57 @@ bool free_what_waits() {
     return freed;
 }
 
-treering_status attempt(const treering_request &request, void **pointer) {
+// Null for the device's own heap.
+pools::Handle pool_for(const treering_request &request) {
+    const auto device = static_cast<DeviceIndex>(request.device);
+    pools::Handle pool = pools::route(device, request.stream);
+    return !pool && (detours[device].load() & kLegacy) ? legacy_memory::pool(device) : pool;
+}
+
+treering_status attempt(treering_request request, void **pointer) {
     if (detours[request.device].load() & kUncached) {
         return foreign_memory::allocate_uncached(request.size_bytes, pointer);
     }
+    const pools::Handle pool = pool_for(request);
+    request.pool = pool.get();
     const history::Cause cause(caching::RecordContext::STATE);
     const profiling::Scope profiled;
     return treering_alloc_request(core, &request, pointer);
 }
 
+bool make_room(int device) {
+    const bool freed = free_what_waits();
+    return legacy_memory::give_back(static_cast<DeviceIndex>(device),
+                                    legacy_memory::Occasion::kRefusedRequest) ||
+           freed;
+}
+
 C10_NOINLINE void *recover(const treering_request &request, treering_status status) {
     sources::rethrow_error();
+    out_of_memory::refuse_if_absurd(request.size_bytes);
     void *pointer = nullptr;
-    if (status == TREERING_OUT_OF_MEMORY && free_what_waits()) {
+    if (status == TREERING_OUT_OF_MEMORY && make_room(request.device)) {
         status = attempt(request, &pointer);
         if (status != TREERING_OK) {
             sources::rethrow_error();
         }
     }
-    // A size that overflows is an invalid argument to the core.
-    if (status == TREERING_OUT_OF_MEMORY || request.size_bytes >= kExbibyte) {
-        out_of_memory::raise(request);
+    if (status == TREERING_OUT_OF_MEMORY) {
+        const auto device = static_cast<DeviceIndex>(request.device);
+        out_of_memory::raise(request, pools::id_of(pools::route(device, request.stream).get()));
     }
     check(status);
     return pointer;
 }
 
-C10_NOINLINE void *serve_with_detours(treering_request request) {
+C10_NOINLINE void *serve_with_detours(const treering_request &request) {
     if (request.size_bytes == 0) {
         return nullptr;
     }
-    const auto pool = pools::route(static_cast<DeviceIndex>(request.device), request.stream);
-    request.pool = pool.get();
+    // PyTorch's allocator does this before it grows, which only the core could foresee.
+    if ((detours[request.device].load() & kSharing) && request.size_bytes > TREERING_SMALL_BYTES) {
+        free_what_waits();
+    }
     void *pointer = nullptr;
     if (const treering_status status = attempt(request, &pointer); status != TREERING_OK) {
         pointer = recover(request, status);

@@ -16,5 +16,7 @@ treering_allocator *select_treering(unsigned flags, double memory_fraction, bool
 // Undoes that, under the same condition.
 void select_pytorch();
 bool treering_is_selected();
+// While this is on, every request gets memory that cudaIpcGetMemHandle accepts.
+void use_legacy_memory(bool wanted);
 
 }  // namespace treering

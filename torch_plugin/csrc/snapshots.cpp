@@ -1,5 +1,7 @@
 #include "snapshots.h"
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
+
 #include <algorithm>
 #include <set>
 
@@ -87,14 +89,24 @@ void fit_traces_to_segments(caching::SnapshotInfo &snapshot) {
     }
 }
 
+// Scripts read these in order to put them back after a change.
+void describe_settings(caching::AllocatorConfigInfo &settings) {
+    settings.max_split_size = SIZE_MAX;
+    settings.expandable_segments = !(detours[0].load() & kLegacy);
+    settings.last_allocator_settings = last_allocator_settings();
+    settings.pinned_use_host_register =
+        caching::CUDAAllocatorConfig::pinned_use_cuda_host_register();
+    settings.pinned_num_register_threads =
+        caching::CUDAAllocatorConfig::pinned_num_register_threads();
+}
+
 }  // namespace
 
 caching::SnapshotInfo take(MempoolId_t pool, bool include_traces) {
     TORCH_CHECK(!forked, "a forked process has no CUDA memory to take a snapshot of");
     sources::settle_before("take a snapshot");
     caching::SnapshotInfo snapshot{};
-    snapshot.config_metadata.max_split_size = SIZE_MAX;
-    snapshot.config_metadata.expandable_segments = true;
+    describe_settings(snapshot.config_metadata);
     if (include_traces) {
         history::copy_into(snapshot, devices::count());
     }

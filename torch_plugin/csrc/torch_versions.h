@@ -4,6 +4,7 @@
 // (plugin/toolchain.py), which is right for nightly builds too, where a version number is not.
 #pragma once
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
 
 #include <map>
@@ -62,6 +63,14 @@ inline void retain_pool_of(CUDAAllocator &allocator, DeviceIndex device, Mempool
     allocator.createOrIncrefPool(device, id, source);
 #else
     allocator.createOrIncrefPool(device, id, source.get());
+#endif
+}
+
+inline std::string last_allocator_settings() {
+#ifdef TORCH_HAS_SHARED_SETTINGS
+    return c10::CachingAllocator::getAllocatorSettings();
+#else
+    return caching::CUDAAllocatorConfig::last_allocator_settings();
 #endif
 }
 

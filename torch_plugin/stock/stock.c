@@ -10,6 +10,7 @@
 #include "pytorch.h"
 
 static const double mebibyte = 1 << 20;
+static const size_t exbibyte = (size_t)1 << 60;
 
 static treering_allocator *core;
 static char reason[512] = "this is PyTorch's stock pluggable allocator";
@@ -62,9 +63,13 @@ static void note_device(int device) {
 }
 
 void *treering_stock_alloc(size_t size_bytes, int device, treering_stream stream) {
+    if (size_bytes >= exbibyte) {
+        pytorch_throw(PYTORCH_OUT_OF_MEMORY_ERROR,
+                      "CUDA out of memory. Tried to allocate more than 1EB memory.");
+    }
     void *pointer = NULL;
     const treering_status status = treering_alloc(core, device, size_bytes, stream, &pointer);
-    if (status == TREERING_OUT_OF_MEMORY || size_bytes > SIZE_MAX / 16) {
+    if (status == TREERING_OUT_OF_MEMORY) {
         pytorch_throw(PYTORCH_OUT_OF_MEMORY_ERROR,
                       "CUDA out of memory. Tried to allocate %.2f MiB on GPU %d: %s",
                       (double)size_bytes / mebibyte, device, treering_last_error());

@@ -40,10 +40,10 @@ def install() -> None:
             if "already initialized allocator" in str(error):
                 raise _too_late() from None
             raise
-        environment.protect_nccl(chosen.mode != "watch")
         first, _choice = _choice is None, choice
         if first:
             processes.pass_on_to_children()
+            environment.follow_script_options(running.on_script_options)
             _explain_failed_start()
             diagnosis.start(chosen.shim)
             torch.cuda._lazy_call(running.on_cuda_start)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from treering import diagnosis, settings
+from treering import communication, diagnosis, settings
 from treering.plugin import environment, processes, selection, stock, stock_statistics
 from treering.plugin.selection import Backend
 from treering.render.terminal import print_notice
@@ -20,7 +20,20 @@ def choose(choice: selection.Choice) -> Backend:
     """Puts the choice in force, in place of any earlier one."""
     global _backend
     _backend = selection.select(choice, _backend)
+    _settle_communication(_backend)
     return _backend
+
+
+def _settle_communication(chosen: Backend) -> None:
+    if chosen.mode == "watch":
+        communication.withdraw()
+    else:
+        communication.protect()
+
+
+def on_script_options(text: str) -> None:
+    if _backend is not None and _backend.mode != "watch":
+        environment.apply_script_options(text, _backend.shim)
 
 
 def displaced() -> bool:
@@ -60,16 +73,15 @@ def _prepare_allocating(chosen: Backend) -> None:
         stock_statistics.provide(chosen.allocator_address)
     else:
         processes.label_shared_tensors()
-    environment.report_ignored_options(
-        fraction_is_honoured=chosen.mode == "treering",
-        still_ours=lambda: _backend is not None and _backend.mode != "watch",
-    )
-    environment.report_nccl()
+    environment.report_ignored_options(fraction_is_honoured=chosen.mode == "treering")
 
 
 def _announce(chosen: Backend) -> None:
     global _started
     _started = True
+    _settle_communication(chosen)  # again, since the script may have changed variables meanwhile
+    if chosen.mode != "watch":
+        communication.report()
     diagnosis.attach(chosen)
     if settings.current().trace is not None:
         from treering.replay import recording

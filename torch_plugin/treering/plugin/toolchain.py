@@ -26,7 +26,11 @@ from treering.errors import TreeringError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _TORCH = Path(torch.__file__).resolve().parent
-_ALLOCATOR_HEADERS = ("c10/cuda/CUDACachingAllocator.h", "c10/core/CachingDeviceAllocator.h")
+_ALLOCATOR_HEADERS = (
+    "c10/cuda/CUDACachingAllocator.h",
+    "c10/core/CachingDeviceAllocator.h",
+    "c10/cuda/CUDAAllocatorConfig.h",
+)
 _ASK_PYTORCH = """
 import json, sys
 sys.path[:] = sys.argv[1:]
@@ -47,6 +51,7 @@ _FEATURES = {
     "REJECTION_OBSERVERS": r"attachOomRejectionObserver\(",
     "SEGMENT_SIZES": r"getExpandableSegmentSizes\(",
     "SHARED_POOL_SOURCE": r"createOrIncrefPool\([^)]*shared_ptr",
+    "SHARED_SETTINGS": r"CachingAllocator::getAllocatorSettings\(",
     "SKIP_ACTIONS": r"skip_actions",
     "USER_METADATA": r"setUserMetadata\(",
     "USE_ON_OOM_SWITCH": r"setUseOnOOM\([^)]*bool",
