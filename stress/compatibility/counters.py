@@ -163,11 +163,12 @@ def check_out_of_memory_and_recovery() -> object:
     attach(lambda *figures: seen.append(figures[:3]))
     kept = mark(block(24 * MIB), 4)
     total_bytes = torch.cuda.mem_get_info()[1]
-    errors = [error_of(block, size) for size in (1 << 42, 1 << 62)]
+    errors = [error_of(block, size) for size in (1 << 42, (1 << 60) - 2 * MIB, 1 << 60, 1 << 62)]
     assert all(isinstance(error, torch.OutOfMemoryError) for error in errors)
     assert seen[0] == (0, 1 << 42, total_bytes)
     assert is_marked(kept, 4) and is_marked(mark(block(MIB), 5), 5)
-    return str(errors[0]).partition(" of which")[0], torch.cuda.memory_stats()["num_ooms"] > 0
+    openings = [str(error).partition(" of which")[0].partition("\n")[0] for error in errors]
+    return openings, len(seen), torch.cuda.memory_stats()["num_ooms"]
 
 
 def check_stitched_bytes_are_counted_once() -> object:
@@ -177,3 +178,26 @@ def check_stitched_bytes_are_counted_once() -> object:
     assert all(is_marked(tensor, seed) for seed, tensor in enumerate([stitched, *kept]))
     assert torch.cuda.memory_allocated() <= torch.cuda.memory_reserved()
     return torch.cuda.memory_allocated()
+
+
+def check_statistics_and_snapshots_agree_on_small_and_large() -> object:
+    tensors = [block(size) for size in (1024 * MIB, 260 << 10)]
+    with torch.cuda.graph(_graph := torch.cuda.CUDAGraph()):
+        tensors += [block(MIB).zero_() for _ in range(50)]
+    statistics, segments = torch.cuda.memory_stats(), torch.cuda.memory_snapshot()
+    for kind in ("small", "large"):
+        for key, field in ("allocated_bytes", "allocated_size"), ("reserved_bytes", "total_size"):
+            counted = statistics[f"{key}.{kind}_pool.current"]
+            summed = sum(segment[field] for segment in segments if segment["segment_type"] == kind)
+            assert counted == summed, f"{key} of the {kind} pool: {counted} against {summed}"
+    return statistics["allocated_bytes.large_pool.current"]
+
+
+def check_same_size_gets_the_same_address() -> None:
+    """Caches that are keyed by address, of descriptors or registrations, count on it."""
+    stitched, _kept = stitched_block()
+    for tensor in stitched, *map(block, SIZES):
+        storage, address, size_bytes = tensor.untyped_storage(), tensor.data_ptr(), len(tensor)
+        storage.resize_(0)
+        storage.resize_(size_bytes)
+        assert storage.data_ptr() == address, size_bytes

@@ -100,6 +100,58 @@ def check_out_of_memory_during_capture() -> None:
     assert is_marked(result, 1)
 
 
+def live_ranges() -> set[tuple[int, int]]:
+    return set(live_blocks(torch.cuda.memory_snapshot()))
+
+
+def intruders(ranges: set[tuple[int, int]], graph: torch.cuda.CUDAGraph) -> int:
+    """How many new tensors of the current stream are given bytes that the graph still writes."""
+    assert ranges
+    torch.cuda.synchronize()
+    tensors = [mark(block(size), 7) for size in (2 * MIB, MIB // 8) for _ in range(64)]
+    graph.replay()
+    assert all(is_marked(tensor, 7) for tensor in tensors), "a replay wrote over a live tensor"
+    return sum(
+        start < tensor.data_ptr() + len(tensor) and tensor.data_ptr() < start + size_bytes
+        for tensor in tensors
+        for start, size_bytes in ranges
+    )
+
+
+def intruders_in_a_freed_workspace(output: torch.Tensor | None) -> int:
+    """A graph bakes in its stream's cuBLAS workspace, which PyTorch may then free."""
+    matrix = torch.ones(256, 256, device="cuda")
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.mm(matrix, matrix)
+    with torch.cuda.graph(graph, stream=side):
+        _product = torch.mm(matrix, matrix, out=output)
+    before = live_ranges()
+    torch._C._cuda_clearCublasWorkspaces()
+    return intruders(before - live_ranges(), graph)
+
+
+def check_workspace_stays_with_its_stream() -> None:
+    assert intruders_in_a_freed_workspace(None) == 0
+
+
+def check_workspace_of_a_capture_that_allocates_nothing() -> None:
+    assert intruders_in_a_freed_workspace(torch.empty(256, 256, device="cuda")) == 0
+
+
+def check_scratch_of_the_warm_up_stream() -> None:
+    """A library makes its scratch tensor during warm-up, and replaces it after the capture."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        scratch = block(32 * MIB)
+    with torch.cuda.graph(graph):
+        scratch.zero_()
+    baked_in = {(scratch.data_ptr(), len(scratch))}
+    del scratch
+    assert intruders(baked_in, graph) == 0
+
+
 def check_checkpoints() -> None:
     stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
     graph = torch.cuda.CUDAGraph()

@@ -7,7 +7,17 @@ from collections.abc import Callable
 
 import torch
 from snapshots import events, history, live_blocks
-from support import MIB, block, error_of, is_marked, limited_to, mark, require, runtime_function
+from support import (
+    MIB,
+    accepts_legacy_ipc,
+    block,
+    error_of,
+    is_marked,
+    limited_to,
+    mark,
+    require,
+    runtime_function,
+)
 
 import treering
 
@@ -136,7 +146,5 @@ def check_legacy_ipc_pool() -> None:
     pool = treering.legacy_ipc_pool()
     with torch.cuda.use_mem_pool(pool):
         tensor = block(24 * MIB)
-    handle = ctypes.create_string_buffer(64)
-    status = runtime_function("cudaIpcGetMemHandle")(handle, ctypes.c_void_p(tensor.data_ptr()))
-    assert status == 0
+    assert accepts_legacy_ipc(tensor)
     del tensor

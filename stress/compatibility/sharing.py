@@ -1,13 +1,15 @@
 """CUDA tensors sent through torch.multiprocessing. One child serves all the checks."""
 
 import functools
+import inspect
 import os
 import resource
 from multiprocessing.connection import Connection
 
 import torch
 import torch.multiprocessing
-from support import MIB, block, is_marked, mark, stitched_block
+from legacy import expandable_segments
+from support import MIB, block, is_marked, mark, require, stitched_block
 
 import treering
 
@@ -80,6 +82,29 @@ def check_legacy_pool_tensors() -> None:
     assert shares_bytes(tensors[1], 1)
     del tensors
     torch.cuda.ipc_collect()
+
+
+def check_tensors_of_a_no_split_pool() -> None:
+    require("no_split" in inspect.signature(torch.cuda.MemPool.__init__).parameters, "PyTorch 2.10")
+    pool = torch.cuda.MemPool(no_split=True)
+    with torch.cuda.use_mem_pool(pool):
+        tensor = block(3 * MIB)
+    assert shares_bytes(tensor, 1)
+    del tensor
+    torch.cuda.ipc_collect()
+
+
+def check_tensors_from_while_expandable_segments_were_off() -> None:
+    with expandable_segments(False):
+        tensors = block(1000), block(3000)
+    assert shares_bytes(tensors[1], 1)
+
+
+def check_a_sent_block_is_reused_without_ipc_collect() -> object:
+    ask(mark(block(64 * MIB), 1), 1, keep=True)
+    ask(None)
+    _successor = block(64 * MIB)
+    return torch.cuda.memory_allocated()
 
 
 def check_a_block_stays_until_the_receiver_lets_go() -> object:

@@ -127,3 +127,8 @@ def runtime_function(name: str) -> Callable[..., int]:
     c10_cuda = os.path.join(os.path.dirname(torch.__file__), "lib", "libc10_cuda.so")
     process = ctypes.CDLL(None)
     return (process if hasattr(process, name) else ctypes.CDLL(c10_cuda))[name]
+
+
+def accepts_legacy_ipc(tensor: torch.Tensor) -> bool:
+    handle = ctypes.create_string_buffer(64)
+    return runtime_function("cudaIpcGetMemHandle")(handle, ctypes.c_void_p(tensor.data_ptr())) == 0

@@ -87,7 +87,7 @@ def test_only_the_used_device_gets_a_context(spelled_out):
 
 
 def test_pytorchs_options_are_reported_as_ignored(spelled_out):
-    notice = "ignoring expandable_segments:True, roundup_power2_divisions:[256:1,>:4] in PYTORCH_"
+    notice = "ignoring roundup_power2_divisions:[256:1,>:4] in PYTORCH_"
     assert spelled_out.stderr.count(notice) == 2  # once here, and once in the forked child
     assert "ignoring garbage_collection_threshold:0.5 in the script's" in spelled_out.stderr
 
@@ -242,3 +242,18 @@ def test_a_receiver_without_treering_is_told_the_way_round(children):
     refusal, from_legacy_pool = children["stranger"]
     assert "treering.install()" in refusal and "legacy_ipc_pool()" in refusal
     assert json.loads(from_legacy_pool) == [1, 2, 3]
+
+
+def test_expandable_segments_can_be_switched_off_before_cuda_starts(run_script):
+    script = """
+        import json, torch
+        for _ in range(2):
+            torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+        torch.cuda.memory._set_allocator_settings("max_split_size_mb:64")
+        kept = torch.empty(1, device="cuda")
+        print(json.dumps([segment["is_expandable"] for segment in torch.cuda.memory_snapshot()]))
+    """
+    run = run_script(script)
+    assert run.json == [False]
+    assert run.stderr.count("the script set expandable_segments:False") == 1
+    assert "ignoring expandable_segments" not in run.stderr

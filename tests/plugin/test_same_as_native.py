@@ -13,6 +13,7 @@ ONE_PROCESS = (
     "streams",
     "graphs",
     "pools",
+    "legacy",
     "compiled",
     "sharing",
     "peers",
