@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from snapshots import live_blocks
-from support import MIB, block, error_of, is_marked, mark, settle
+from support import MIB, block, error_of, is_marked, mark, require, settle
 
 
 def capture_relay(
@@ -106,7 +106,6 @@ def live_ranges() -> set[tuple[int, int]]:
 
 def intruders(ranges: set[tuple[int, int]], graph: torch.cuda.CUDAGraph) -> int:
     """How many new tensors of the current stream are given bytes that the graph still writes."""
-    assert ranges
     torch.cuda.synchronize()
     tensors = [mark(block(size), 7) for size in (2 * MIB, MIB // 8) for _ in range(64)]
     graph.replay()
@@ -129,7 +128,9 @@ def intruders_in_a_freed_workspace(output: torch.Tensor | None) -> int:
         _product = torch.mm(matrix, matrix, out=output)
     before = live_ranges()
     torch._C._cuda_clearCublasWorkspaces()
-    return intruders(before - live_ranges(), graph)
+    freed = before - live_ranges()
+    require(bool(freed), "PyTorch to keep cuBLAS workspaces between calls")
+    return intruders(freed, graph)
 
 
 def check_workspace_stays_with_its_stream() -> None:
