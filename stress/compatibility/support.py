@@ -80,10 +80,13 @@ def stitched_block(device: str = "cuda") -> tuple[torch.Tensor, list[torch.Tenso
     blocks = [block(64 * MIB, device) for _ in range(8)]
     kept = blocks[1::2]
     del blocks
+    if not on_treering():
+        return block(160 * MIB, device), kept
     reserved_bytes = torch.cuda.memory_reserved(device)
-    result = block(160 * MIB, device)
-    if on_treering():
-        assert torch.cuda.memory_reserved(device) == reserved_bytes, "the block was not stitched"
+    # With room to spare, the heap may grow instead.
+    with torch.cuda.device(device), limited_to(reserved_bytes + MIB):
+        result = block(160 * MIB, device)
+    assert torch.cuda.memory_reserved(device) == reserved_bytes, "the block was not stitched"
     return result, kept
 
 
