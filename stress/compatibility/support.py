@@ -80,10 +80,13 @@ def stitched_block(device: str = "cuda") -> tuple[torch.Tensor, list[torch.Tenso
     blocks = [block(64 * MIB, device) for _ in range(8)]
     kept = blocks[1::2]
     del blocks
+    if not on_treering():
+        return block(160 * MIB, device), kept
     reserved_bytes = torch.cuda.memory_reserved(device)
-    result = block(160 * MIB, device)
-    if on_treering():
-        assert torch.cuda.memory_reserved(device) == reserved_bytes, "the block was not stitched"
+    # With room to spare, the heap may grow instead.
+    with torch.cuda.device(device), limited_to(reserved_bytes + MIB):
+        result = block(160 * MIB, device)
+    assert torch.cuda.memory_reserved(device) == reserved_bytes, "the block was not stitched"
     return result, kept
 
 
@@ -127,3 +130,8 @@ def runtime_function(name: str) -> Callable[..., int]:
     c10_cuda = os.path.join(os.path.dirname(torch.__file__), "lib", "libc10_cuda.so")
     process = ctypes.CDLL(None)
     return (process if hasattr(process, name) else ctypes.CDLL(c10_cuda))[name]
+
+
+def accepts_legacy_ipc(tensor: torch.Tensor) -> bool:
+    handle = ctypes.create_string_buffer(64)
+    return runtime_function("cudaIpcGetMemHandle")(handle, ctypes.c_void_p(tensor.data_ptr())) == 0
