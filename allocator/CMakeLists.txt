@@ -16,7 +16,8 @@ foreach(target treering treering_core)
 endforeach()
 
 if(TREERING_BUILD_TESTS)
-  foreach(area bad_input free_index inspection ledger pools processes stitching streams waiting)
+  foreach(area bad_input costs free_index graphs guards inspection ledger pools processes stitching
+               streams waiting)
     treering_add_test(core_${area}
       SOURCES ${PROJECT_SOURCE_DIR}/tests/c/core/test_${area}.c
       LIBRARIES treering_core treering_simulator Threads::Threads)

@@ -1,6 +1,7 @@
 /* An allocator's life, its devices, and the calls that concern a device as a whole. */
 #include "allocator.h"
 
+#include "graphs.h"
 #include "host.h"
 #include "trim.h"
 
@@ -9,7 +10,8 @@ treering_status treering_create(unsigned flags, treering_allocator **allocator) 
         return TR_NULL_ARGUMENT();
     }
     *allocator = NULL;
-    if (flags & ~(unsigned)(TREERING_NO_STITCHING | TREERING_NO_SHARED_PAGES)) {
+    if (flags &
+        ~(unsigned)(TREERING_NO_STITCHING | TREERING_NO_SHARED_PAGES | TREERING_SHARED_PAGES)) {
         return TR_FAIL(TREERING_INVALID_ARGUMENT, "0x%x holds an unknown flag", flags);
     }
     if (!(*allocator = tr_host_alloc(sizeof **allocator))) {
@@ -197,7 +199,20 @@ treering_status treering_capture_begin(treering_allocator *allocator, int ordina
     return status;
 }
 
+/* Comes before the capture stops counting, so that there is no moment in which pages could move. */
+static void note_capture_end(treering_allocator *allocator, int ordinal) {
+    tr_device *device = NULL;
+    tr_lock *visit = NULL;
+    if (!tr_device_visit_if_open(allocator, ordinal, &device, &visit) && device) {
+        if (tr_streams_capturing(&device->heap.streams)) {
+            tr_graphs_note_capture_end(&device->heap);
+        }
+        tr_lock_release(visit);
+    }
+}
+
 treering_status treering_capture_end(treering_allocator *allocator, int ordinal) {
+    note_capture_end(allocator, ordinal);
     treering_status status = count_capture(allocator, ordinal, false);
     for (uint64_t rest = status ? 0 : allocator->open_devices; rest; rest &= rest - 1) {
         tr_device *device = allocator->devices[tr_lowest_bit(rest)];

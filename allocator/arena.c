@@ -3,8 +3,8 @@
 #include "error.h"
 #include "host.h"
 
-/* Beyond this many regions, old addresses are preferred to yet more address space. */
-enum { MOST_FRESH_REGIONS = 8 };
+/* A search for a site looks at this many of the smallest gaps that might do, and of the largest. */
+enum { MOST_GAPS_TRIED = 16 };
 
 static size_t page_table_bytes(const tr_region *region) {
     return (region->size_bytes >> region->granule_bits) * sizeof(tr_page *);
@@ -24,7 +24,7 @@ static tr_extent *link_region(tr_arena *arena, tr_region *region, tr_extent_stat
                                  .region = region,
                                  .state = state};
     region->arena = arena;
-    region->small = arena->small;
+
     region->next = arena->regions;
     arena->regions = region;
     return region->first;
@@ -38,10 +38,8 @@ static void drop_region(tr_arena *arena, tr_region *region) {
     *link = region->next;
     for (tr_extent *extent = region->first, *after; extent; extent = after) {
         after = extent->after;
-        if (extent->index == &arena->gaps) {
+        if (extent->state == TR_EXTENT_UNMAPPED) {
             tr_index_remove(extent);
-        } else if (extent == arena->frontier) {
-            arena->frontier = NULL;
         }
         tr_slab_give(arena->records, extent);
     }
@@ -52,7 +50,8 @@ static void drop_region(tr_arena *arena, tr_region *region) {
     tr_host_free(region, sizeof *region);
 }
 
-static treering_status add_region(tr_arena *arena, uint64_t least_bytes, uint64_t size_bytes) {
+static treering_status add_region(tr_arena *arena, uint64_t least_bytes, uint64_t size_bytes,
+                                  tr_extent **gap) {
     tr_region *region = tr_host_alloc(sizeof *region);
     if (!region) {
         return TR_NO_HOST_MEMORY();
@@ -74,36 +73,50 @@ static treering_status add_region(tr_arena *arena, uint64_t least_bytes, uint64_
         tr_host_free(region, sizeof *region);
         return status;
     }
-    arena->frontier = link_region(arena, region, TR_EXTENT_UNMAPPED);
+    /* Only now, so that the driver cannot hand the same addresses out again at once. */
+    tr_arena_drop_empty_regions(arena);
+    *gap = link_region(arena, region, TR_EXTENT_UNMAPPED);
+    tr_index_insert(&arena->gaps, *gap);
     return TREERING_OK;
 }
 
-static bool reuse_gap(tr_arena *arena, uint64_t size_bytes) {
-    for (tr_extent *gap = tr_index_largest(&arena->gaps); gap; gap = tr_index_next_down(gap)) {
-        if (gap->size_bytes >= size_bytes) {
-            tr_index_remove(gap);
-            arena->frontier = gap;
-            return true;
-        }
-    }
-    return false;
+uint64_t tr_gap_room_bytes(const tr_extent *gap) {
+    uint64_t end = gap->region->address + gap->region->size_bytes - TR_LARGEST_PAGE_BYTES;
+    return tr_range_bytes((tr_range){gap->address, tr_min(tr_extent_end(gap), end)});
 }
 
-static treering_status move_frontier(tr_arena *arena, uint64_t size_bytes, uint64_t region_bytes) {
-    if (arena->frontier) {
-        tr_extent_list(arena->records, &arena->gaps, arena->frontier);
-        arena->frontier = NULL;
+static uint64_t listed_bytes(const tr_free_index *free, const tr_extent *extent) {
+    return free && extent && extent->index == free ? extent->size_bytes : 0;
+}
+
+/* An empty region is not used again: NCCL and RDMA cache their registrations by address. */
+static void try_gap(tr_extent *gap, const tr_free_index *free, uint64_t size_bytes, tr_site *best) {
+    uint64_t room_bytes = tr_gap_room_bytes(gap);
+    uint64_t missing_bytes = size_bytes - tr_min(listed_bytes(free, gap->before), size_bytes - 1);
+    if (missing_bytes > room_bytes + listed_bytes(free, gap->after) || !gap->region->mapped_bytes) {
+        return;
     }
-    tr_arena_drop_empty_regions(arena);
-    size_t region_count = 0;
-    for (const tr_region *region = arena->regions; region; region = region->next) {
-        region_count++;
+    missing_bytes = tr_min(missing_bytes, room_bytes);
+    bool better = !best->gap || missing_bytes < best->missing_bytes ||
+                  (missing_bytes == best->missing_bytes && tr_fits_better(gap, best->gap));
+    if (better && missing_bytes &&
+        !tr_vmm_is_still_mapped(gap->region->arena->vmm, gap->address, gap->size_bytes)) {
+        *best = (tr_site){gap, missing_bytes};
     }
-    if (region_count >= MOST_FRESH_REGIONS && reuse_gap(arena, size_bytes)) {
-        return TREERING_OK;
+}
+
+tr_site tr_arena_find_site(const tr_arena *arena, const tr_free_index *free, uint64_t size_bytes) {
+    tr_site best = {NULL, size_bytes};
+    tr_extent *up = tr_index_from_size(&arena->gaps, free ? size_bytes / 2 : size_bytes);
+    tr_extent *down = tr_index_largest(&arena->gaps);
+    for (int left = MOST_GAPS_TRIED; left && down; left--, down = tr_index_next_down(down)) {
+        try_gap(down, free, size_bytes, &best);
+        if (up) {
+            try_gap(up, free, size_bytes, &best);
+            up = tr_index_next_up(up);
+        }
     }
-    treering_status status = add_region(arena, size_bytes, region_bytes);
-    return status == TREERING_OUT_OF_MEMORY && reuse_gap(arena, size_bytes) ? TREERING_OK : status;
+    return best;
 }
 
 static size_t count_pages(const tr_region *region, uint64_t start, uint64_t end) {
@@ -114,85 +127,91 @@ static size_t count_pages(const tr_region *region, uint64_t start, uint64_t end)
     return count;
 }
 
+/* They must not be mapped. */
 static void release_pages(tr_region *region, uint64_t start, uint64_t end) {
-    tr_arena *arena = region->arena;
-    tr_vmm_unmap(arena->vmm, start, end - start, count_pages(region, start, end));
     while (start < end) {
         tr_page *page = tr_page_at(region, start);
         start = tr_page_end(page);
-        tr_vmm_release(arena->vmm, page->handle);
+        tr_vmm_release(region->arena->vmm, page->handle);
         point_granules_at(region, page, NULL);
         region->mapped_bytes -= page->size_bytes;
-        arena->mapped_bytes -= page->size_bytes;
         tr_host_free(page, sizeof *page);
     }
 }
 
-static treering_status add_page(tr_region *region, uint64_t address, uint64_t size_bytes) {
+static void unmap_pages(const tr_region *region, uint64_t start, uint64_t end) {
+    tr_vmm_unmap(region->arena->vmm, start, end - start, count_pages(region, start, end));
+}
+
+static treering_status create_page(tr_region *region, uint64_t address, uint64_t size_bytes) {
     tr_vmm *vmm = region->arena->vmm;
     tr_page *page = tr_host_alloc(sizeof *page);
     if (!page) {
         return TR_NO_HOST_MEMORY();
     }
     treering_status status = tr_vmm_create(vmm, size_bytes, &page->handle);
-    if (!status && (status = tr_vmm_map(vmm, address, size_bytes, page->handle))) {
-        tr_vmm_release(vmm, page->handle);
-    }
     if (status) {
         tr_host_free(page, sizeof *page);
         return status;
     }
     page->address = address;
     page->size_bytes = size_bytes;
+    page->serial = ++vmm->serial;
     point_granules_at(region, page, page);
     region->mapped_bytes += size_bytes;
-    region->arena->mapped_bytes += size_bytes;
     return TREERING_OK;
 }
 
-treering_status tr_arena_grow(tr_arena *arena, uint64_t size_bytes, uint64_t page_bytes,
-                              uint64_t region_bytes, tr_extent **extent) {
+static treering_status map_pages(const tr_region *region, uint64_t start, uint64_t end) {
+    tr_vmm *vmm = region->arena->vmm;
+    treering_status status = TREERING_OK;
+    uint64_t mapped_end = start;
+    while (mapped_end < end && !status) {
+        const tr_page *page = tr_page_at(region, mapped_end);
+        status = tr_vmm_map(vmm, mapped_end, page->size_bytes, page->handle);
+        mapped_end += status ? 0 : page->size_bytes;
+    }
+    if (status ||
+        (status = tr_vmm_grant(vmm, start, end - start, count_pages(region, start, end)))) {
+        unmap_pages(region, start, mapped_end);
+    }
+    return status;
+}
+
+treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *growth,
+                              tr_extent **extent) {
     if (!tr_slab_reserve(arena->records, 2)) {
         return TR_NO_HOST_MEMORY();
     }
     treering_status status = TREERING_OK;
-    if ((!arena->frontier || arena->frontier->size_bytes < size_bytes) &&
-        (status = move_frontier(arena, size_bytes, region_bytes))) {
+    if (!gap && (status = add_region(arena, growth->size_bytes + TR_LARGEST_PAGE_BYTES,
+                                     growth->region_bytes, &gap))) {
         return status;
     }
-    tr_extent *grown = arena->frontier;
-    uint64_t end = grown->address + size_bytes;
-    uint64_t mapped_end = grown->address;
-    size_t page_count = 0;
-    while (mapped_end < end &&
-           !(status = add_page(grown->region, mapped_end, tr_min(page_bytes, end - mapped_end)))) {
-        mapped_end = tr_min(mapped_end + page_bytes, end);
-        page_count++;
+    assert(growth->size_bytes <= tr_gap_room_bytes(gap));
+    uint64_t end = gap->address + growth->size_bytes;
+    uint64_t created_end = gap->address;
+    /* All are created before any is mapped, so that running out seldom leaves anything to unmap. */
+    while (created_end < end && !status) {
+        uint64_t page_bytes = tr_min(growth->page_bytes, end - created_end);
+        status = create_page(gap->region, created_end, page_bytes);
+        created_end += status ? 0 : page_bytes;
     }
-    if (status || (status = tr_vmm_grant(arena->vmm, grown->address, size_bytes, page_count))) {
-        release_pages(grown->region, grown->address, mapped_end);
+    if (status || (status = map_pages(gap->region, gap->address, end))) {
+        release_pages(gap->region, gap->address, created_end);
         return status;
     }
-    if (grown->size_bytes == size_bytes) {
-        arena->frontier = NULL;
-    } else {
-        grown = tr_extent_add_front(arena->records, grown, size_bytes);
-        arena->frontier->size_bytes -= size_bytes;
-    }
-    grown->state = TR_EXTENT_FREE;
-    grown->epoch = 0;
-    *extent = grown;
+    *extent = tr_extent_take_front(arena->records, gap, growth->size_bytes);
+    (*extent)->state = TR_EXTENT_FREE;
+    (*extent)->epoch = 0;
     return TREERING_OK;
 }
 
-void tr_arena_shrink(tr_arena *arena, tr_extent *extent) {
-    tr_region *region = extent->region;
-    release_pages(region, extent->address, tr_extent_end(extent));
+tr_extent *tr_arena_shrink(tr_arena *arena, tr_extent *extent) {
+    unmap_pages(extent->region, extent->address, tr_extent_end(extent));
+    release_pages(extent->region, extent->address, tr_extent_end(extent));
     extent->state = TR_EXTENT_UNMAPPED;
-    tr_extent_list(arena->records, &arena->gaps, extent);
-    if (region->mapped_bytes == 0 && !(arena->frontier && arena->frontier->region == region)) {
-        drop_region(arena, region);
-    }
+    return tr_extent_list(arena->records, &arena->gaps, extent);
 }
 
 uint64_t tr_releasable_bytes(const tr_extent *extent) {
@@ -210,13 +229,12 @@ treering_status tr_arena_add_segment(tr_arena *arena, uint64_t address, uint64_t
     }
     region->address = address;
     region->size_bytes = region->mapped_bytes = size_bytes;
-    arena->mapped_bytes += size_bytes;
+
     *extent = link_region(arena, region, TR_EXTENT_FREE);
     return TREERING_OK;
 }
 
 void tr_arena_remove_segment(tr_arena *arena, tr_extent *extent) {
-    arena->mapped_bytes -= extent->region->size_bytes;
     drop_region(arena, extent->region);
 }
 
@@ -242,8 +260,27 @@ treering_status tr_arena_grant(tr_arena *arena) {
             status = tr_vmm_grant(arena->vmm, mapped.start, tr_range_bytes(mapped),
                                   count_pages(region, mapped.start, mapped.end));
         }
+        for (const tr_extent *guard = region->first; guard && !status; guard = guard->after) {
+            if (guard->state == TR_EXTENT_GUARD) {
+                status = tr_vmm_grant(arena->vmm, guard->address, guard->size_bytes, 1);
+            }
+        }
     }
     return status;
+}
+
+void tr_arena_bequeath(tr_arena *arena, tr_arena *heir) {
+    tr_arena_drop_empty_regions(arena);
+    for (tr_extent *gap; (gap = tr_index_largest(&arena->gaps));) {
+        tr_index_remove(gap);
+        tr_extent_list(heir->records, &heir->gaps, gap);
+    }
+    for (tr_region *region; (region = arena->regions);) {
+        arena->regions = region->next;
+        region->arena = heir;
+        region->next = heir->regions;
+        heir->regions = region;
+    }
 }
 
 void tr_arena_drop_empty_regions(tr_arena *arena) {
@@ -258,8 +295,14 @@ void tr_arena_drop_empty_regions(tr_arena *arena) {
 void tr_arena_destroy(tr_arena *arena) {
     while (arena->regions) {
         tr_region *region = arena->regions;
+        for (const tr_extent *guard = region->first; guard; guard = guard->after) {
+            if (guard->state == TR_EXTENT_GUARD) {
+                tr_vmm_unmap(arena->vmm, guard->address, guard->size_bytes, 1);
+            }
+        }
         tr_range mapped = {.end = region->address};
         while (region->pages && tr_range_bytes(mapped = next_mapped(region, mapped.end))) {
+            unmap_pages(region, mapped.start, mapped.end);
             release_pages(region, mapped.start, mapped.end);
         }
         drop_region(arena, region);

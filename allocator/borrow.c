@@ -1,22 +1,12 @@
 #include "borrow.h"
 
 #include "fences.h"
-#include "policy.h"
+#include "graphs.h"
 
-enum { MOST_FITS_TRIED = 16 };
+enum { MOST_EXTENTS_TRIED = 16 };
 
 static bool holds_memory(const tr_lane *lane) {
     return lane->free[0].used_levels || lane->free[1].used_levels;
-}
-
-static uint64_t latest_other_free(const tr_heap *heap, const tr_lane *lane) {
-    uint64_t epoch = 0;
-    for (const tr_lane *other = heap->lanes; other; other = other->next) {
-        if (other != lane && holds_memory(other)) {
-            epoch = tr_max(epoch, other->epoch);
-        }
-    }
-    return epoch;
 }
 
 static uint64_t poll_others(tr_heap *heap, const tr_lane *lane, uint64_t wanted_epoch) {
@@ -31,91 +21,151 @@ static uint64_t poll_others(tr_heap *heap, const tr_lane *lane, uint64_t wanted_
     return quiet_epoch;
 }
 
-static tr_extent *quiet_fit(const tr_free_index *index, uint64_t size_bytes, uint64_t quiet_epoch) {
-    tr_extent *extent = tr_index_find(index, size_bytes);
-    for (int left = MOST_FITS_TRIED; extent && left; extent = tr_index_next_up(extent), left--) {
-        if (extent->size_bytes >= size_bytes && extent->epoch <= quiet_epoch) {
-            return extent;
+/* Steps through the indexes that a loan may draw on. Start with `lane` NULL. */
+typedef struct lender {
+    tr_lane *lane;
+    bool small;
+    tr_free_index *index;
+    uint64_t quiet_epoch; /* 0 until it is needed, since finding out takes the driver */
+} lender;
+
+static bool next_lender(const tr_loan *loan, lender *from) {
+    do {
+        if (from->lane && loan->either_kind && from->small == loan->small) {
+            from->small = !loan->small;
+        } else {
+            from->lane = from->lane ? from->lane->next : loan->heap->lanes;
+            from->small = loan->small;
         }
-    }
-    return NULL;
+    } while (from->lane == loan->lane && from->small == loan->small);
+    from->index = from->lane ? &from->lane->free[from->small] : NULL;
+    from->quiet_epoch = from->lane == loan->lane ? UINT64_MAX : 0;
+    return from->lane != NULL;
 }
 
-tr_extent *tr_borrow_fit(tr_heap *heap, const tr_lane *lane, bool small, uint64_t size_bytes) {
+/* The first run of whole pages in the extent that may move, cut short once it holds the size. */
+static tr_range movable(const tr_loan *loan, lender *from, const tr_extent *extent,
+                        uint64_t size_bytes) {
+    tr_range whole = tr_inner_pages(extent);
+    if (!tr_range_bytes(whole)) {
+        return (tr_range){0};
+    }
+    if (!from->quiet_epoch) {
+        from->quiet_epoch = poll_others(loan->heap, loan->lane, from->lane->epoch);
+    }
+    if (extent->epoch > from->quiet_epoch || (0 && !loan->thorough)) {
+        return (tr_range){0};
+    }
+    uint64_t baked_in = tr_graphs_baked_in(loan->heap);
+    tr_range run = {whole.start, whole.start};
+    while (run.end < whole.end && tr_range_bytes(run) < size_bytes) {
+        const tr_page *page = tr_page_at(extent->region, run.end);
+        if (page->serial <= baked_in && tr_range_bytes(run)) {
+            break;
+        }
+        run.end = tr_page_end(page);
+        run.start = page->serial <= baked_in ? run.end : run.start;
+    }
+    return run;
+}
+
+static tr_extent *move(const tr_loan *loan, const lender *from, tr_extent *extent, tr_range range) {
+    tr_heap *heap = loan->heap;
+    if (!tr_range_bytes(range) || !tr_slab_reserve(&heap->records, 2)) {
+        return NULL;
+    }
+    extent = tr_extent_take_range(&heap->records, extent, range.start, tr_range_bytes(range));
+    for (tr_page *page; from->small != loan->small && range.start < range.end;
+         range.start = tr_page_end(page)) {
+        page = tr_page_at(extent->region, range.start);
+        tr_usage_shift(&heap->usage, TR_PAGES, loan->small, 1);
+        tr_usage_shift(&heap->usage, TR_RESERVED_BYTES, loan->small, page->size_bytes);
+    }
+    return tr_heap_list_free(heap, loan->lane, loan->small, extent);
+}
+
+/* Largest first, and from the given arena alone unless that is NULL. Returns the bytes moved. */
+static uint64_t gather(const tr_loan *loan, lender *from, const tr_arena *arena,
+                       uint64_t size_bytes) {
+    uint64_t moved_bytes = 0;
+    unsigned least_class = tr_size_class(loan->heap->vmm.granule_bytes);
+    int misses = 0;
+    for (tr_extent *extent = tr_index_largest(from->index), *next;
+         extent && extent->size_class >= least_class && moved_bytes < size_bytes &&
+         (loan->thorough || misses < MOST_EXTENTS_TRIED);
+         extent = next) {
+        next = tr_index_next_down(extent);
+        tr_range range = {0};
+        if (!arena || extent->region->arena == arena) {
+            range = movable(loan, from, extent, size_bytes - moved_bytes);
+        }
+        if (move(loan, from, extent, range)) {
+            moved_bytes += tr_range_bytes(range);
+        } else {
+            misses++;
+        }
+    }
+    return moved_bytes;
+}
+
+bool tr_recall(const tr_loan *loan) {
+    tr_loan back = *loan;
+    back.either_kind = true;
+    bool moved = false;
+    for (lender from = {0}; next_lender(&back, &from);) {
+        moved |= gather(&back, &from, &loan->lane->arenas[loan->small], UINT64_MAX) > 0;
+    }
+    return moved;
+}
+
+bool tr_borrow_pages(const tr_loan *loan, uint64_t size_bytes) {
+    uint64_t moved_bytes = 0;
+    for (lender from = {0}; moved_bytes < size_bytes && next_lender(loan, &from);) {
+        moved_bytes += gather(loan, &from, NULL, size_bytes - moved_bytes);
+    }
+    return moved_bytes > 0;
+}
+
+tr_extent *tr_borrow_fit(const tr_loan *loan, uint64_t size_bytes) {
+    lender best_lender = {0};
     tr_extent *best = NULL;
-    for (const tr_lane *other = heap->lanes; other; other = other->next) {
-        if (other != lane && tr_index_find(&other->free[small], size_bytes)) {
-            uint64_t quiet_epoch = poll_others(heap, lane, other->epoch);
-            tr_extent *fit = quiet_fit(&other->free[small], size_bytes, quiet_epoch);
-            best = fit && tr_fits_better(fit, best) ? fit : best;
-        }
-    }
-    return best;
-}
-
-/* Listing an extent elsewhere changes only that index, so the visit of this one stays valid. */
-void tr_move_free(tr_heap *heap, tr_lane *from, tr_lane *to, uint64_t quiet_epoch) {
-    for (int small = 0; small <= 1; small++) {
-        tr_extent *extent = tr_index_largest(&from->free[small]);
-        for (tr_extent *next; extent; extent = next) {
-            next = tr_index_next_down(extent);
-            if (extent->epoch <= quiet_epoch) {
-                tr_index_remove(extent);
-                tr_heap_list_free(heap, to, small, extent);
+    tr_range best_range = {0};
+    uint64_t least_bytes = tr_max(size_bytes, loan->heap->vmm.granule_bytes);
+    for (lender from = {0}; next_lender(loan, &from);) {
+        tr_extent *extent = tr_index_from_size(from.index, least_bytes);
+        for (int misses = 0; extent && (loan->thorough || misses < MOST_EXTENTS_TRIED);
+             extent = tr_index_next_up(extent), misses++) {
+            tr_range range = movable(loan, &from, extent, size_bytes);
+            if (tr_range_bytes(range) >= size_bytes) {
+                if (tr_fits_better(extent, best)) {
+                    best_lender = from;
+                    best = extent;
+                    best_range = range;
+                }
+                break;
             }
         }
     }
-}
-
-void tr_borrow_all(tr_heap *heap, tr_lane *lane) {
-    if (!heap->lanes->next) {
-        return;
-    }
-    uint64_t quiet_epoch = poll_others(heap, lane, latest_other_free(heap, lane));
-    for (tr_lane *other = heap->lanes; other; other = other->next) {
-        if (other != lane) {
-            tr_move_free(heap, other, lane, quiet_epoch);
-        }
-    }
+    return move(loan, &best_lender, best, best_range);
 }
 
 void tr_borrow_wait(tr_heap *heap, const tr_lane *lane) {
-    tr_streams_wait(&heap->streams, lane->stream, latest_other_free(heap, lane));
-}
-
-void tr_borrow_from_small(tr_heap *heap, tr_lane *lane, uint64_t least_bytes,
-                          bool spare_small_arena) {
-    tr_extent *extent = tr_index_from_size(&lane->free[true], least_bytes);
-    for (tr_extent *next; extent; extent = next) {
-        next = tr_index_next_up(extent);
-        if (!(spare_small_arena && extent->region->small)) {
-            tr_index_remove(extent);
-            tr_heap_list_free(heap, lane, false, extent);
+    uint64_t epoch = 0;
+    for (const tr_lane *other = heap->lanes; other; other = other->next) {
+        if (other != lane && holds_memory(other)) {
+            epoch = tr_max(epoch, other->epoch);
         }
     }
+    tr_streams_wait(&heap->streams, lane->stream, epoch);
 }
 
-tr_extent *tr_take_chunk(tr_heap *heap, tr_lane *lane, tr_extent *extent) {
-    extent =
-        tr_extent_take_front(&heap->records, extent, tr_min(extent->size_bytes, TR_CHUNK_BYTES));
-    return tr_heap_list_free(heap, lane, true, extent);
-}
-
-void tr_return_to_small(tr_heap *heap, tr_lane *lane) {
-    for (tr_extent *extent = tr_index_largest(&lane->free[false]), *next; extent; extent = next) {
-        next = tr_index_next_down(extent);
-        if (extent->region->small) {
-            tr_index_remove(extent);
-            tr_heap_list_free(heap, lane, true, extent);
-        }
+/* The lane has no block, so all that it holds is whole pages. */
+static void bequeath(tr_heap *heap, tr_lane *lane, tr_lane *heir) {
+    for (int small = 0; heir && small <= 1; small++) {
+        tr_loan loan = {.heap = heap, .lane = heir, .small = small, .thorough = true};
+        gather(&loan, &(lender){lane, small, &lane->free[small], 0}, NULL, UINT64_MAX);
     }
-}
-
-static void bequeath(tr_heap *heap, tr_lane *lane, const tr_stream *heir) {
-    if (heir && heir->lane && holds_memory(lane)) {
-        tr_move_free(heap, lane, heir->lane, poll_others(heap, heir->lane, lane->epoch));
-    }
-    if (!holds_memory(lane)) {
+    if (!holds_memory(lane) && lane->serial > tr_graphs_baked_in(heap)) {
         tr_heap_drop_lane(heap, lane);
     }
 }
@@ -125,7 +175,7 @@ void tr_forget_unused_streams(tr_heap *heap, const tr_stream *keep) {
         next = stream->next;
         if (stream->kind != TR_STREAM_PERMANENT && stream != keep && !stream->reference_count) {
             if (stream->lane) {
-                bequeath(heap, stream->lane, keep);
+                bequeath(heap, stream->lane, keep->lane);
             }
             if (!stream->lane) {
                 tr_streams_forget(&heap->streams, stream);

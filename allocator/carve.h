@@ -84,8 +84,9 @@ TR_INLINE tr_extent *tr_extent_list(tr_slab *records, tr_free_index *index, tr_e
         tr_index_insert(index, extent);
         return extent;
     }
-    tr_index_resize(joined, joined->size_bytes + extent->size_bytes);
+    uint64_t size_bytes = joined->size_bytes + extent->size_bytes;
     tr_extent_dissolve(records, extent, joined);
+    tr_index_resize(joined, size_bytes);
     return joined;
 }
 

@@ -7,6 +7,7 @@ typedef struct audit {
     const char *broken; /* the first invariant that did not hold */
     uint64_t totals[TR_QUANTITY_COUNT];
     uint64_t listed_count, part_count, view_block_count, waiting_count, reference_count;
+    uint64_t wasted_bytes;
 } audit;
 
 #define EXPECT(condition) expect(check, (condition), #condition)
@@ -32,10 +33,10 @@ static void check_index(audit *check, const tr_free_index *index, tr_extent_stat
         }
         EXPECT(extent->state == state && extent->region->arena->pool == pool);
         EXPECT(extent->previous ? extent->previous->next == extent
-                                : index->members[tr_size_class(extent->size_bytes)] == extent);
-        EXPECT(!extent->next ||
-               tr_size_class(extent->next->size_bytes) == tr_size_class(extent->size_bytes));
-        EXPECT(extent->size_class == tr_size_class(extent->size_bytes));
+                                : index->members[extent->size_class] == extent);
+        EXPECT(!extent->next || extent->next->size_class == extent->size_class);
+        EXPECT(extent->size_class == tr_size_class(extent->size_bytes) ||
+               extent->size_class == TR_OPEN_ENDED_CLASS);
         total_bytes += extent->size_bytes;
     }
     EXPECT(count == index->count && total_bytes == index->total_bytes);
@@ -64,6 +65,7 @@ static uint64_t check_parts(audit *check, const tr_extent *block) {
         check->part_count -= part != block;
     }
     check->view_block_count++;
+    check->wasted_bytes += tr_occupied_bytes(block) - tr_block_bytes(block->requested_bytes);
     return block->view->address + offset_bytes - block->pointer;
 }
 
@@ -95,17 +97,29 @@ static void check_block(audit *check, const tr_extent *block) {
     check->totals[TR_ALLOCATED_BYTES] += size_bytes;
 }
 
+static bool is_mapped(const tr_extent *extent) {
+    return extent->state != TR_EXTENT_UNMAPPED && extent->state != TR_EXTENT_GUARD;
+}
+
 static void check_extent(audit *check, const tr_extent *extent) {
     const tr_region *region = extent->region;
-    bool unmapped = extent->state == TR_EXTENT_UNMAPPED;
+    bool unmapped = !is_mapped(extent);
     EXPECT(extent->size_bytes > 0 && extent->size_bytes % TREERING_ALIGNMENT == 0);
     EXPECT(!extent->after || extent->after->before == extent);
     EXPECT(!extent->index || !extent->after || extent->after->index != extent->index);
     EXPECT((extent->index != NULL) ==
-           (extent->state == TR_EXTENT_FREE || (unmapped && extent != region->arena->frontier)));
+           (extent->state == TR_EXTENT_FREE || extent->state == TR_EXTENT_UNMAPPED));
     if (region->pages) {
         EXPECT(!tr_page_at(region, extent->address) == unmapped);
         EXPECT(!tr_page_at(region, tr_extent_end(extent) - 1) == unmapped);
+    }
+    if (extent->state == TR_EXTENT_GUARD && EXPECT(extent->before && is_mapped(extent->before))) {
+        EXPECT(extent->size_bytes == tr_guard_bytes(region, extent->address));
+    }
+    /* Free neighbours that have not joined are in different indexes, so in different pages. */
+    if (extent->state == TR_EXTENT_FREE && extent->after &&
+        extent->after->state == TR_EXTENT_FREE) {
+        EXPECT(tr_page_at(region, extent->after->address)->address == extent->after->address);
     }
     check->listed_count += extent->index != NULL;
     check->part_count += extent->state == TR_EXTENT_PART;
@@ -125,12 +139,12 @@ static void check_arena(audit *check, const tr_arena *arena) {
             }
             check_extent(check, extent);
             end = tr_extent_end(extent);
-            mapped_bytes += extent->state == TR_EXTENT_UNMAPPED ? 0 : extent->size_bytes;
+            mapped_bytes += is_mapped(extent) ? extent->size_bytes : 0;
         }
         EXPECT(end == region->address + region->size_bytes && mapped_bytes == region->mapped_bytes);
         arena_bytes += mapped_bytes;
     }
-    EXPECT(arena_bytes == arena->mapped_bytes);
+
     check->totals[TR_RESERVED_BYTES] += arena_bytes;
     check_index(check, &arena->gaps, TR_EXTENT_UNMAPPED, arena->pool);
 }
@@ -139,6 +153,8 @@ static void check_lanes(audit *check, const tr_lane *lanes) {
     for (const tr_lane *lane = lanes; lane; lane = lane->next) {
         EXPECT(lane->pool || lane->stream->lane == lane);
         check->reference_count += lane->pool != NULL;
+        check_arena(check, &lane->arenas[false]);
+        check_arena(check, &lane->arenas[true]);
         check_index(check, &lane->free[false], TR_EXTENT_FREE, lane->pool);
         check_index(check, &lane->free[true], TR_EXTENT_FREE, lane->pool);
     }
@@ -167,6 +183,7 @@ static void check_views(audit *check, const tr_views *views) {
         check->view_block_count -= view->block_count;
     }
     EXPECT(count == views->count && slot_count == views->slot_count);
+    EXPECT(check->wasted_bytes == views->wasted_bytes);
 }
 
 static void check_totals(audit *check) {
@@ -198,12 +215,13 @@ treering_status treering_check(treering_allocator *allocator, int ordinal) {
     }
     const tr_heap *heap = &device->heap;
     audit check = {.device = device};
-    check_arena(&check, &heap->arenas[false]);
-    check_arena(&check, &heap->arenas[true]);
+
     check_lanes(&check, heap->lanes);
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        check_arena(&check, &pool->arena);
+        uint64_t before_bytes = check.totals[TR_RESERVED_BYTES];
         check_lanes(&check, pool->lanes);
+        expect(&check, check.totals[TR_RESERVED_BYTES] - before_bytes == pool->reserved_bytes,
+               "a pool's reserved bytes are those of its arenas");
     }
     check_streams(&check, &heap->streams);
     check_views(&check, &heap->views);

@@ -24,6 +24,7 @@
     X(cuCtxSynchronize)                  \
     X(cuThreadExchangeStreamCaptureMode) \
     X(cuMemGetAllocationGranularity)     \
+    X(cuMemGetInfo)                      \
     X(cuMemAddressReserve)               \
     X(cuMemAddressFree)                  \
     X(cuMemAlloc)                        \

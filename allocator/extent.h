@@ -14,7 +14,8 @@ typedef enum tr_extent_state {
     TR_EXTENT_LIVE,    /* a block, or the first part of a stitched one */
     TR_EXTENT_PENDING, /* a freed block that recorded streams may still be using */
     TR_EXTENT_PART,    /* a later part of a stitched block */
-    TR_EXTENT_UNMAPPED
+    TR_EXTENT_UNMAPPED,
+    TR_EXTENT_GUARD /* see guards.h */
 } tr_extent_state;
 
 typedef struct tr_extent {

@@ -26,13 +26,17 @@ tr_extent *tr_index_next_down(const tr_extent *extent) {
     return extent->next ? extent->next : below_class(extent->index, extent->size_class);
 }
 
-tr_extent *tr_index_find_surely(const tr_free_index *index, uint64_t size_bytes) {
+static tr_extent *first_fit(tr_extent *member, uint64_t size_bytes, size_t most_count) {
+    while (member && member->size_bytes < size_bytes) {
+        member = --most_count ? member->next : NULL;
+    }
+    return member;
+}
+
+tr_extent *tr_index_search(const tr_free_index *index, uint64_t size_bytes, size_t most_count) {
     tr_extent *fit = tr_index_find(index, size_bytes);
     if (!fit) {
-        fit = tr_index_from_size(index, size_bytes);
-        while (fit && fit->size_bytes < size_bytes) {
-            fit = tr_index_next_up(fit);
-        }
+        fit = first_fit(index->members[tr_size_class(size_bytes)], size_bytes, most_count);
     }
-    return fit;
+    return fit ? fit : first_fit(index->members[TR_OPEN_ENDED_CLASS], size_bytes, most_count);
 }

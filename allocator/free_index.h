@@ -4,6 +4,9 @@
  * compares the first few members of a class and breaks ties by address, so that its answer depends
  * on what is free rather than on the order of the frees: a loop then repeats its layout, and finds
  * its views again.
+ *
+ * The extent at the end of a region's pages can be lengthened by new ones, so it is worth more than
+ * its size. It has a class above all others, and is cut only when nothing else fits.
  */
 #ifndef TR_FREE_INDEX_H
 #define TR_FREE_INDEX_H
@@ -17,6 +20,7 @@ enum {
     TR_CLASSES_PER_LEVEL = 1 << TR_CLASS_BITS,
     TR_LEVEL_COUNT = 36,
     TR_CLASS_COUNT = TR_LEVEL_COUNT * TR_CLASSES_PER_LEVEL,
+    TR_OPEN_ENDED_CLASS = TR_CLASS_COUNT - 2,
     TR_MEMBERS_COMPARED = 8
 };
 #define TR_LARGEST_EXTENT_BYTES ((uint64_t)1 << 48)
@@ -63,11 +67,19 @@ TR_INLINE void tr_class_unlink(tr_free_index *index, const tr_extent *extent) {
     }
 }
 
+TR_INLINE bool tr_is_open_ended(const tr_extent *extent) {
+    return extent->after && extent->after->state == TR_EXTENT_UNMAPPED && !extent->after->after;
+}
+
+TR_INLINE unsigned tr_class_of(const tr_extent *extent) {
+    return tr_is_open_ended(extent) ? TR_OPEN_ENDED_CLASS : tr_size_class(extent->size_bytes);
+}
+
 TR_INLINE void tr_index_insert(tr_free_index *index, tr_extent *extent) {
     extent->index = index;
     index->count++;
     index->total_bytes += extent->size_bytes;
-    tr_class_link(index, extent, tr_size_class(extent->size_bytes));
+    tr_class_link(index, extent, tr_class_of(extent));
 }
 
 TR_INLINE void tr_index_remove(tr_extent *extent) {
@@ -81,9 +93,9 @@ TR_INLINE void tr_index_remove(tr_extent *extent) {
 /* A small change to a large extent mostly leaves it in its class. */
 TR_INLINE void tr_index_resize(tr_extent *extent, uint64_t size_bytes) {
     tr_free_index *index = extent->index;
-    unsigned size_class = tr_size_class(size_bytes);
     index->total_bytes += size_bytes - extent->size_bytes;
     extent->size_bytes = size_bytes;
+    unsigned size_class = tr_class_of(extent);
     if (size_class != extent->size_class) {
         tr_class_unlink(index, extent);
         tr_class_link(index, extent, size_class);
@@ -131,16 +143,8 @@ TR_INLINE tr_extent *tr_index_find(const tr_free_index *index, uint64_t size_byt
     return best ? best : tr_best_member(tr_index_from_class(index, size_class + 1), size_bytes);
 }
 
-/* Looks at two extents at most. Among very many, each one looked at is a cache miss. */
-TR_INLINE tr_extent *tr_index_find_quickly(const tr_free_index *index, uint64_t size_bytes) {
-    unsigned size_class = tr_size_class(size_bytes);
-    tr_extent *first = tr_index_from_class(index, size_class);
-    return !first || first->size_bytes >= size_bytes ? first
-                                                     : tr_index_from_class(index, size_class + 1);
-}
-
-/* Overlooks nothing, and may take time in proportion to the size of that class. */
-tr_extent *tr_index_find_surely(const tr_free_index *index, uint64_t size_bytes);
+/* Also looks at up to `most_count` members of the request's own class, if nothing else fits. */
+tr_extent *tr_index_search(const tr_free_index *index, uint64_t size_bytes, size_t most_count);
 
 /* These visit classes in order of size, and a class's members in no particular order. */
 tr_extent *tr_index_next_up(const tr_extent *extent);

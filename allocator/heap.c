@@ -2,7 +2,6 @@
 
 #include "fences.h"
 #include "host.h"
-#include "policy.h"
 #include "private_pool.h"
 
 static tr_lane **lanes_of(tr_heap *heap, treering_pool *pool) {
@@ -27,6 +26,12 @@ static tr_lane *add_lane(tr_heap *heap, tr_stream *stream, treering_pool *pool) 
     }
     lane->stream = stream;
     lane->pool = pool;
+    lane->serial = ++heap->vmm.serial;
+    for (int small = 0; small <= 1; small++) {
+        lane->arenas[small].vmm = &heap->vmm;
+        lane->arenas[small].records = &heap->records;
+        lane->arenas[small].pool = pool;
+    }
     lane->next = *lanes_of(heap, pool);
     *lanes_of(heap, pool) = lane;
     if (pool) {
@@ -65,7 +70,7 @@ treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, tr_
     return TREERING_OK;
 }
 
-void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane) {
+static void remove_lane(tr_heap *heap, tr_lane *lane) {
     tr_lane **link = lanes_of(heap, lane->pool);
     while (*link != lane) {
         link = &(*link)->next;
@@ -79,18 +84,53 @@ void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane) {
     tr_host_free(lane, sizeof *lane);
 }
 
+void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane) {
+    assert(!lane->pool && lane != heap->default_lane);
+    tr_scope scope;
+    if (!tr_scope_enter(&scope, &heap->vmm.context)) {
+        tr_arena_bequeath(&lane->arenas[false], &heap->default_lane->arenas[false]);
+        tr_arena_bequeath(&lane->arenas[true], &heap->default_lane->arenas[true]);
+        tr_scope_leave(&scope);
+        remove_lane(heap, lane);
+    }
+}
+
+/* A lane may list gaps in another's regions, so every region goes before any lane does. */
+void tr_heap_destroy_lanes(tr_heap *heap, treering_pool *pool) {
+    for (tr_lane *lane = *lanes_of(heap, pool); lane; lane = lane->next) {
+        tr_arena_destroy(&lane->arenas[false]);
+        tr_arena_destroy(&lane->arenas[true]);
+    }
+    while (*lanes_of(heap, pool)) {
+        remove_lane(heap, *lanes_of(heap, pool));
+    }
+}
+
+tr_facts tr_heap_facts(const tr_heap *heap) {
+    const tr_meters *meters = heap->usage.meters;
+    const tr_meter *allocated = meters[TR_ALLOCATED_BYTES].of;
+    const tr_meter *pending = meters[TR_PENDING_BYTES].of;
+    return (tr_facts){
+        .used_bytes = allocated[TREERING_ALL].current + pending[TREERING_ALL].current,
+        .reserved_bytes = meters[TR_RESERVED_BYTES].of[TREERING_ALL].current,
+        .small_used_bytes = allocated[TREERING_SMALL].current + pending[TREERING_SMALL].current,
+        .small_reserved_bytes = meters[TR_RESERVED_BYTES].of[TREERING_SMALL].current,
+        .large_page_count = meters[TR_PAGES].of[TREERING_LARGE].current,
+        .clock_bytes = heap->usage.banked_large_bytes + allocated[TREERING_LARGE].added,
+        .ceiling_bytes = tr_min(heap->limit_bytes, heap->ceiling_bytes),
+        .device_bytes = heap->vmm.device_bytes,
+        .granule_bytes = heap->vmm.granule_bytes,
+        .address_space_bytes = heap->vmm.address_space_bytes,
+        .calls = &heap->vmm.calls};
+}
+
 treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
                              const _Atomic unsigned *capture_counts) {
     heap->flags = flags;
-    tr_policy_note_growth(heap);
     heap->records.record_bytes = sizeof(tr_extent);
     heap->uses.record_bytes = sizeof(tr_use);
     heap->views.vmm = &heap->vmm;
-    for (int small = 0; small <= 1; small++) {
-        heap->arenas[small].vmm = &heap->vmm;
-        heap->arenas[small].records = &heap->records;
-        heap->arenas[small].small = small;
-    }
+    heap->vmm.capture_count = &capture_counts[device];
     tr_scope scope;
     treering_status status;
     if ((status = tr_vmm_open(&heap->vmm, device)) ||
@@ -100,13 +140,15 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
     status = tr_vmm_probe(&heap->vmm);
     tr_vmm_retry_refused(&heap->vmm);
     tr_scope_leave(&scope);
+    heap->ceiling_bytes = heap->vmm.device_bytes;
     if (status || (status = tr_streams_open(&heap->streams, device, capture_counts))) {
         return status;
     }
-    return tr_heap_lane(heap, &(treering_request){.device = device}, &heap->recent_lane);
+    return tr_heap_lane(heap, &(treering_request){.device = device}, &heap->default_lane);
 }
 
 void tr_heap_close(tr_heap *heap) {
+    heap->vmm.capture_count = NULL; /* there is no later to put anything off to */
     tr_scope scope;
     bool driver_works = heap->vmm.context.handle && !tr_scope_enter(&scope, &heap->vmm.context);
     /* Other devices' streams may be using the memory too. A failure is worth a second try. */
@@ -122,11 +164,7 @@ void tr_heap_close(tr_heap *heap) {
     while (heap->pools) {
         tr_pool_destroy(heap->pools);
     }
-    while (heap->lanes) {
-        tr_heap_drop_lane(heap, heap->lanes);
-    }
-    tr_arena_destroy(&heap->arenas[0]);
-    tr_arena_destroy(&heap->arenas[1]);
+    tr_heap_destroy_lanes(heap, NULL);
     tr_vmm_retry_refused(&heap->vmm);
     if (driver_works) {
         tr_scope_leave(&scope);
@@ -137,18 +175,22 @@ void tr_heap_close(tr_heap *heap) {
     tr_slab_destroy(&heap->uses);
 }
 
-static treering_status grant_everything(tr_heap *heap) {
-    treering_status status;
-    if ((status = tr_arena_grant(&heap->arenas[0])) ||
-        (status = tr_arena_grant(&heap->arenas[1]))) {
-        return status;
-    }
-    for (treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        if ((status = tr_arena_grant(&pool->arena))) {
-            return status;
+static treering_status grant_lanes(tr_lane *lanes) {
+    treering_status status = TREERING_OK;
+    for (tr_lane *lane = lanes; lane && !status; lane = lane->next) {
+        if (!(status = tr_arena_grant(&lane->arenas[false]))) {
+            status = tr_arena_grant(&lane->arenas[true]);
         }
     }
-    return tr_views_grant(&heap->views);
+    return status;
+}
+
+static treering_status grant_everything(tr_heap *heap) {
+    treering_status status = grant_lanes(heap->lanes);
+    for (treering_pool *pool = heap->pools; pool && !status; pool = pool->next) {
+        status = grant_lanes(pool->lanes);
+    }
+    return status ? status : tr_views_grant(&heap->views);
 }
 
 treering_status tr_heap_enable_peer(tr_heap *heap, int peer) {

@@ -10,6 +10,8 @@
 #include <treering/pool.h>
 
 #include "error.h"
+#include "guards.h"
+#include "policy.h"
 #include "streams.h"
 #include "usage.h"
 #include "views.h"
@@ -19,9 +21,11 @@ typedef struct tr_lane {
     tr_stream *stream;
     treering_pool *pool;
     struct tr_lane *next;
-    uint64_t epoch;        /* of its latest free */
-    uint64_t idle_epoch;   /* `epoch` when the stream was last announced as idle */
+    uint64_t epoch;      /* of its latest free */
+    uint64_t idle_epoch; /* `epoch` when the stream was last announced as idle */
+    uint64_t serial;
     tr_free_index free[2]; /* for large blocks and for small ones */
+    tr_arena arenas[2];
 } tr_lane;
 
 /* The lane, among these and the later ones, that lists the extent; or NULL. */
@@ -40,36 +44,31 @@ typedef struct tr_use {
     tr_extent *block;
 } tr_use;
 
-/* What policy.c remembers since the last trim. */
-typedef struct tr_appetite {
-    uint64_t peak_bytes; /* the most that was wanted at once */
-    uint32_t period_start, last_generation, busy_generation_count;
-    bool refused; /* by the driver or the limit */
-} tr_appetite;
-
 typedef struct tr_heap tr_heap;
 /* Told of what happens without being asked for; device, generation and totals are left unset. */
 typedef void tr_listener(tr_heap *heap, treering_event event);
 
 struct tr_heap {
     tr_slab records;
-    tr_lane *recent_lane;       /* of a permanent stream, outside the pools; never NULL */
-    uint64_t small_limit_bytes; /* requests up to this size are kept with the small ones */
+    tr_lane *recent_lane; /* of a permanent stream, outside the pools; never NULL */
     tr_usage usage;
     tr_streams streams;
 
     tr_lane *lanes;
+    tr_lane *default_lane;
     treering_pool *pools;
     tr_slab uses;
     tr_views views;
     uint64_t survey_count;
     unsigned flags;
     uint64_t limit_bytes;
-    bool capture_ended; /* set by a visitor: waits that a request had to skip may work now */
-    tr_appetite appetite;
+    uint64_t ceiling_bytes; /* what it holds and what the device had free, when last asked */
+    uint64_t ceiling_due;   /* the count of mappings at which to ask again */
+    bool capture_ended;     /* set by a visitor: waits that a request had to skip may work now */
+    uint64_t baked_in_serial, always_baked_in_serial; /* see graphs.h */
+    tr_policy policy;
     tr_listener *listen;
     tr_vmm vmm;
-    tr_arena arenas[2]; /* large and small */
 };
 
 treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
@@ -80,11 +79,15 @@ treering_status tr_heap_enable_peer(tr_heap *heap, int peer);
 treering_status tr_heap_check_pool(const tr_heap *heap, const treering_pool *pool);
 /* Finds or adds the lane for a request. */
 treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, tr_lane **lane);
-/* Removes a lane whose extents are gone, or are about to go with their arena. */
+/* Removes a lane that holds no free memory. What others borrowed from its arenas stays mapped. */
 void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane);
+/* Removes the heap's lanes, or a pool's, with all their memory. Needs the context's scope. */
+void tr_heap_destroy_lanes(tr_heap *heap, treering_pool *pool);
+
+tr_facts tr_heap_facts(const tr_heap *heap);
 
 /* The slow path of an allocation, in refill.c. Sets the block's lane, view and pointer. */
-treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
+treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, uint64_t size_bytes,
                                tr_extent **block);
 /* The slow path of a free, in pending.c. A block with recorded streams is left pending. */
 void tr_heap_retire(tr_heap *heap, tr_extent *block);
@@ -93,7 +96,7 @@ void tr_heap_retire(tr_heap *heap, tr_extent *block);
 void tr_heap_announce_placement(tr_heap *heap, const tr_extent *block);
 void tr_heap_announce_completion(tr_heap *heap, const tr_extent *block);
 
-/* As statistics and pools have it. The heap itself goes by `small_limit_bytes`. */
+/* Small blocks have pages of their own, so that one that survives pins no large page. */
 TR_INLINE bool tr_is_small(uint64_t size_bytes) {
     return size_bytes <= TREERING_SMALL_BYTES;
 }
@@ -115,6 +118,15 @@ TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, bool small, tr_extent *exte
 TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, bool small, tr_extent *extent,
                                  uint64_t size_bytes) {
     return tr_heap_as_block(lane, small, tr_extent_take_front(&heap->records, extent, size_bytes));
+}
+
+/* Bytes that a block has among those of the other size count as reserved for its own, so that the
+ * statistics never show more allocated than reserved. */
+static inline void tr_heap_count_placement(tr_heap *heap, const tr_extent *block,
+                                           uint64_t size_bytes) {
+    if (block->small != tr_is_small(size_bytes)) {
+        tr_usage_shift(&heap->usage, TR_RESERVED_BYTES, !block->small, size_bytes);
+    }
 }
 
 TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
@@ -141,12 +153,13 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
         return status;
     }
     uint64_t size_bytes = tr_block_bytes(request->size_bytes);
-    bool small = size_bytes <= heap->small_limit_bytes;
-    tr_extent *fit = small ? tr_index_find_quickly(&lane->free[true], size_bytes)
-                           : tr_index_find(&lane->free[false], size_bytes);
-    if (TR_LIKELY(fit && !request->pool && heap->records.spare_count)) {
+
+    bool small = tr_is_small(size_bytes);
+    tr_extent *fit = tr_index_find(&lane->free[small], size_bytes);
+    if (TR_LIKELY(fit && !request->pool && heap->records.spare_count &&
+                  !tr_is_exposed(fit, fit->address + size_bytes))) {
         *block = tr_heap_cut(heap, lane, small, fit, size_bytes);
-    } else if ((status = tr_heap_refill(heap, lane, small, size_bytes, block))) {
+    } else if ((status = tr_heap_refill(heap, lane, size_bytes, block))) {
         return status;
     }
     tr_heap_hand_out(heap, *block, request->size_bytes);
@@ -171,7 +184,8 @@ TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
 
 TR_INLINE void tr_heap_free(tr_heap *heap, tr_extent *block) {
     block->epoch = heap->streams.epoch;
-    if (TR_UNLIKELY(block->uses || block->view)) {
+    if (TR_UNLIKELY(block->uses || block->view ||
+                    block->small != tr_is_small(block->requested_bytes))) {
         tr_heap_retire(heap, block);
         return;
     }

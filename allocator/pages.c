@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "fences.h"
-#include "policy.h"
+#include "graphs.h"
+#include "guards.h"
 #include "private_pool.h"
 
 treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes) {
@@ -14,114 +15,197 @@ treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes) {
                    heap->limit_bytes);
 }
 
-void tr_pages_account(tr_heap *heap, const tr_region *region, tr_range range, CUstream stream,
-                      bool added) {
+treering_status tr_pages_check_room(tr_heap *heap, uint64_t size_bytes) {
+    treering_status status = tr_pages_check_limit(heap, size_bytes);
+    return status ? status : tr_vmm_check_room(&heap->vmm, size_bytes);
+}
+
+void tr_pages_measure_ceiling(tr_heap *heap, bool now) {
+    enum { MAPPINGS_BETWEEN_MEASURES = 64 };
+    if (now || heap->vmm.calls.map >= heap->ceiling_due) {
+        heap->ceiling_bytes =
+            tr_usage_now(&heap->usage, TR_RESERVED_BYTES) + tr_vmm_free_bytes(&heap->vmm);
+        heap->ceiling_due = heap->vmm.calls.map + MAPPINGS_BETWEEN_MEASURES;
+    }
+}
+
+void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added) {
+    uint64_t size_bytes = tr_range_bytes(range);
     if (added) {
-        tr_usage_add(&heap->usage, TR_PAGES, region->small, 1);
-        tr_usage_add(&heap->usage, TR_RESERVED_BYTES, region->small, tr_range_bytes(range));
+        tr_usage_add(&heap->usage, TR_PAGES, small, 1);
+        tr_usage_add(&heap->usage, TR_RESERVED_BYTES, small, size_bytes);
         heap->usage.all_time_peak_reserved_bytes =
             tr_max(heap->usage.all_time_peak_reserved_bytes,
                    tr_usage_now(&heap->usage, TR_RESERVED_BYTES));
     } else {
-        tr_usage_remove(&heap->usage, TR_PAGES, region->small, 1);
-        tr_usage_remove(&heap->usage, TR_RESERVED_BYTES, region->small, tr_range_bytes(range));
+        tr_usage_remove(&heap->usage, TR_PAGES, small, 1);
+        tr_usage_remove(&heap->usage, TR_RESERVED_BYTES, small, size_bytes);
+    }
+    if (lane->pool) {
+        lane->pool->reserved_bytes += added ? size_bytes : -size_bytes;
     }
     heap->listen(heap, (treering_event){.kind = added ? TREERING_EVENT_MAP : TREERING_EVENT_UNMAP,
                                         .address = range.start,
-                                        .size_bytes = tr_range_bytes(range),
-                                        .stream = stream,
-                                        .pool = region->arena->pool});
+                                        .size_bytes = size_bytes,
+                                        .stream = lane->stream->handle,
+                                        .pool = lane->pool});
 }
 
-static void account_pages(tr_heap *heap, const tr_lane *lane, const tr_extent *extent, bool added) {
+static void account_pages(tr_heap *heap, const tr_lane *lane, bool small, const tr_extent *extent,
+                          bool added) {
     for (tr_range page = {.end = extent->address}; page.end < tr_extent_end(extent);) {
         page = (tr_range){page.end, tr_page_end(tr_page_at(extent->region, page.end))};
-        tr_pages_account(heap, extent->region, page, lane->stream->handle, added);
+        tr_pages_account(heap, lane, small, page, added);
     }
 }
 
-static tr_arena *arena_for(tr_heap *heap, const tr_lane *lane, bool small) {
-    return lane->pool ? &lane->pool->arena : &heap->arenas[small];
-}
-
-treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
-                             bool exact, tr_extent **joined) {
-    tr_arena *arena = arena_for(heap, lane, small);
-    tr_growth growth = tr_policy_growth(heap, arena, size_bytes, exact);
+treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site site, bool exact,
+                             tr_extent **joined) {
+    tr_facts facts = tr_heap_facts(heap);
+    tr_growth growth = tr_policy_growth(&heap->policy, &facts, small, site.missing_bytes, exact);
+    if (site.gap) {
+        growth.size_bytes = tr_min(growth.size_bytes, tr_gap_room_bytes(site.gap));
+    }
+    /* A few pages are cheaper to roll back than to ask about. */
+    bool many = growth.size_bytes > 4 * growth.page_bytes;
     tr_extent *extent = NULL;
     treering_status status;
-    if ((status = tr_pages_check_limit(heap, growth.size_bytes)) ||
-        (status = tr_arena_grow(arena, growth.size_bytes, growth.page_bytes, growth.region_bytes,
-                                &extent))) {
+    if ((status = many ? tr_pages_check_room(heap, growth.size_bytes)
+                       : tr_pages_check_limit(heap, growth.size_bytes)) ||
+        (status = tr_arena_grow(&lane->arenas[small], site.gap, &growth, &extent))) {
         return status;
     }
-    account_pages(heap, lane, extent, true);
-    tr_policy_note_growth(heap);
+    account_pages(heap, lane, small, extent, true);
+    tr_policy_note_growth(&heap->policy, small, tr_usage_now(&heap->usage, TR_RESERVED_BYTES));
     *joined = tr_heap_list_free(heap, lane, small, extent);
     return TREERING_OK;
 }
 
-uint64_t tr_pages_shortfall(tr_heap *heap, const tr_lane *lane, uint64_t size_bytes) {
-    const tr_extent *frontier = arena_for(heap, lane, false)->frontier;
-    const tr_extent *last = frontier ? frontier->before : NULL;
-    if (!last || last->index != &lane->free[false] || last->size_bytes >= size_bytes ||
-        last->size_bytes + frontier->size_bytes < size_bytes) {
-        return size_bytes;
+static bool can_guard(const tr_heap *heap, const tr_region *region, tr_range gap) {
+    return !(heap->flags & TREERING_NO_STITCHING) &&
+           tr_guard_bytes(region, gap.start) <= tr_range_bytes(gap);
+}
+
+treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit,
+                                   uint64_t size_bytes, bool exact) {
+    uint64_t address = (*fit)->address;
+    tr_extent *gap = tr_exposing_gap(*fit, address + size_bytes);
+    if (!gap) {
+        return TREERING_OK;
     }
-    return size_bytes - last->size_bytes;
+    bool small = (*fit)->index == &lane->free[true];
+    tr_facts facts = tr_heap_facts(heap);
+    tr_cover cover = exact ? TR_COVER_GUARD : tr_policy_cover(&heap->policy, &facts, small);
+    if ((cover == TR_COVER_GUARD || !tr_gap_room_bytes(gap)) &&
+        can_guard(heap, gap->region, (tr_range){gap->address, tr_extent_end(gap)})) {
+        return tr_guard_add(gap);
+    }
+    tr_extent *joined = NULL;
+    treering_status status = TREERING_OK;
+    if (tr_gap_room_bytes(gap)) {
+        status = tr_pages_add(heap, lane, small, (tr_site){gap, 1}, cover != TR_COVER_USUAL_PAGE,
+                              &joined);
+    }
+    if (joined && joined->address == address) {
+        *fit = joined;
+    }
+    return exact && status == TREERING_OUT_OF_MEMORY ? TREERING_OK : status;
 }
 
-treering_status tr_pages_extend(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
-                                tr_extent **fit) {
-    treering_status status =
-        tr_pages_add(heap, lane, false, tr_pages_shortfall(heap, lane, size_bytes), exact, fit);
-    assert(status || (*fit)->size_bytes >= size_bytes);
-    return status;
+bool tr_pages_any_free(const tr_lane *lanes) {
+    for (const tr_lane *lane = lanes; lane; lane = lane->next) {
+        for (int small = 0; small <= 1; small++) {
+            for (const tr_extent *extent =
+                     tr_index_from_size(&lane->free[small], TR_LEAST_PAGE_BYTES);
+                 extent; extent = tr_index_next_up(extent)) {
+                if (tr_releasable_bytes(extent)) {
+                    return true;
+                }
+            }
+        }
+    }
+    return false;
 }
 
-static bool can_release(const tr_extent *extent, uint64_t quiet_epoch) {
-    return extent->epoch <= quiet_epoch && tr_releasable_bytes(extent) > 0;
-}
+typedef struct release {
+    tr_heap *heap;
+    uint64_t quiet_epoch;
+    bool exact;
+} release;
 
-static void mark_leaving(const tr_extent *extent) {
+static tr_range pages_to_release(const release *job, const tr_extent *extent) {
     tr_range whole = tr_inner_pages(extent);
+    if (extent->epoch > job->quiet_epoch || !tr_range_bytes(whole)) {
+        return (tr_range){0};
+    }
+    if (!job->exact && tr_covers_a_block(extent, whole.start, job->quiet_epoch) &&
+        !can_guard(job->heap, extent->region, whole)) {
+        whole.start = tr_page_end(tr_page_at(extent->region, whole.start));
+    }
+    return whole;
+}
+
+static void mark_leaving(const tr_region *region, tr_range whole) {
     for (tr_page *page; whole.start < whole.end; whole.start = tr_page_end(page)) {
-        page = tr_page_at(extent->region, whole.start);
+        page = tr_page_at(region, whole.start);
         page->leaving = true;
     }
 }
 
-/* Unlists the whole pages, and chains them through `next`. Their remnants hold no whole page. */
-static void collect(tr_heap *heap, tr_free_index *index, uint64_t quiet_epoch, tr_extent **chain) {
+/* Unlists the whole pages, and chains them through `next`. */
+static tr_extent *collect(const release *job, tr_free_index *index) {
+    tr_heap *heap = job->heap;
+    tr_extent *chain = NULL;
     tr_extent *extent = tr_index_from_size(index, heap->vmm.granule_bytes);
     for (tr_extent *next; extent && tr_slab_reserve(&heap->records, 2); extent = next) {
         next = tr_index_next_up(extent);
-        if (can_release(extent, quiet_epoch)) {
-            mark_leaving(extent);
-            tr_range whole = tr_inner_pages(extent);
+        tr_range whole = pages_to_release(job, extent);
+        if (tr_range_bytes(whole)) {
+            mark_leaving(extent->region, whole);
             tr_extent *taken =
                 tr_extent_take_range(&heap->records, extent, whole.start, tr_range_bytes(whole));
-            taken->next = *chain;
-            *chain = taken;
+            taken->next = chain;
+            chain = taken;
         }
+    }
+    return chain;
+}
+
+/* Addresses that a graph may still write to stay with their stream, even without pages. */
+static tr_arena *heir_of_addresses(const tr_heap *heap, tr_lane *lane, bool small,
+                                   const tr_extent *extent) {
+    return tr_graphs_baked_in(heap) ? &lane->arenas[small] : extent->region->arena;
+}
+
+static void release_extent(const release *job, tr_lane *lane, bool small, tr_extent *extent) {
+    tr_heap *heap = job->heap;
+    uint64_t address = extent->address;
+    bool exposes = tr_covers_a_block(extent, address, job->quiet_epoch);
+    if (extent->after && extent->after->state == TR_EXTENT_GUARD) {
+        tr_guard_remove(extent->after);
+    }
+    account_pages(heap, lane, small, extent, false);
+
+    tr_extent *gap = tr_arena_shrink(heir_of_addresses(heap, lane, small, extent), extent);
+    if (exposes && gap->address == address &&
+        can_guard(heap, gap->region, (tr_range){address, tr_extent_end(gap)})) {
+        (void)tr_guard_add(gap); /* Giving memory back cannot fail. */
     }
 }
 
-void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes) {
-    uint64_t quiet_epoch = tr_streams_quiet_epoch(&heap->streams, NULL);
+void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes, bool exact) {
+    release job = {heap, tr_streams_quiet_epoch(&heap->streams, NULL), exact};
     for (tr_lane *lane = lanes; lane; lane = lane->next) {
-        tr_extent *leaving = NULL;
-        collect(heap, &lane->free[false], quiet_epoch, &leaving);
-        collect(heap, &lane->free[true], quiet_epoch, &leaving);
-        if (leaving) {
-            tr_views_drop_leaving_pages(&heap->views);
-        }
-        while (leaving) {
-            tr_extent *extent = leaving;
-            leaving = extent->next;
-            account_pages(heap, lane, extent, false);
-            tr_arena_shrink(extent->region->arena, extent);
+        for (int small = 0; small <= 1; small++) {
+            tr_extent *leaving = collect(&job, &lane->free[small]);
+            if (leaving) {
+                tr_views_drop_leaving_pages(&heap->views);
+            }
+            for (tr_extent *next; leaving; leaving = next) {
+                next = leaving->next;
+                release_extent(&job, lane, small, leaving);
+            }
         }
     }
-    tr_views_evict_idle(&heap->views, quiet_epoch, true);
+    tr_views_evict_idle(&heap->views, job.quiet_epoch, UINT64_MAX);
 }

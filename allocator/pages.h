@@ -7,21 +7,26 @@
 
 /* Fails as out of memory if that many more bytes would pass the limit. */
 treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes);
+/* Also fails if the device does not have them, which it finds out without making pages. */
+treering_status tr_pages_check_room(tr_heap *heap, uint64_t size_bytes);
+/* Asks how much the device has left: `now`, or if the heap has mapped much since it last did. */
+void tr_pages_measure_ceiling(tr_heap *heap, bool now);
 /* Counts and announces one page, or one segment of a backing, as it comes or goes. */
-void tr_pages_account(tr_heap *heap, const tr_region *region, tr_range range, CUstream stream,
-                      bool added);
+void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added);
 
-/* Adds at least `size_bytes` at the arena's frontier, to the lane's free memory for small or large
- * blocks. With `exact`, the last page is cut as short as the device allows. */
-treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, uint64_t size_bytes,
-                             bool exact, tr_extent **joined);
-/* Adds what it takes for the free extent at the frontier to reach `size_bytes`. */
-treering_status tr_pages_extend(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
-                                tr_extent **fit);
-/* What tr_pages_extend would have to add. */
-uint64_t tr_pages_shortfall(tr_heap *heap, const tr_lane *lane, uint64_t size_bytes);
+/* Adds at least what is missing at the site, to the lane's free memory for small or large blocks.
+ * With `exact`, it adds as little as the device allows. */
+treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site site, bool exact,
+                             tr_extent **joined);
+/* Sees to it that a block cut from the front of the free extent can be read past its end. This may
+ * join the extent with new pages. Unless `exact`, it fails if it cannot. */
+treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit,
+                                   uint64_t size_bytes, bool exact);
 
-/* Releases the whole pages that the lanes hold free, as far as all streams have passed them. */
-void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes);
+/* Whether the lanes hold a whole free page or segment. Needs no scope. */
+bool tr_pages_any_free(const tr_lane *lanes);
+/* Releases the whole pages that the lanes hold free, as far as all streams have passed them. Unless
+ * `exact`, a page stays where a block would otherwise end at a gap that has no room for a guard. */
+void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes, bool exact);
 
 #endif

@@ -32,8 +32,14 @@ static void return_to_lane(tr_heap *heap, tr_extent *block) {
     bool small = block->small;
     uint64_t epoch = block->epoch;
     lane->stream->reference_count--;
+    if (small != tr_is_small(block->requested_bytes)) {
+        tr_usage_shift(&heap->usage, TR_RESERVED_BYTES, small,
+                       tr_block_bytes(block->requested_bytes));
+    }
     if (block->view) {
         block->view->block_count--;
+        heap->views.wasted_bytes -=
+            tr_occupied_bytes(block) - tr_block_bytes(block->requested_bytes);
         block->view->epoch = tr_max(block->view->epoch, epoch);
     }
     for (tr_extent *part = block, *next; part; part = next) {

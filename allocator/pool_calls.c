@@ -55,6 +55,20 @@ treering_status treering_pool_set_use_on_oom(treering_pool *pool, bool enabled) 
     return status;
 }
 
+treering_status treering_pool_set_trimmable(treering_pool *pool) {
+    treering_status status = enter_pool(pool);
+    if (status) {
+        return status;
+    }
+    if (pool->backing.allocate) {
+        pool->trimmable = true;
+    } else {
+        status = TR_FAIL(TREERING_UNSUPPORTED, "only a pool with a backing can be trimmed in use");
+    }
+    leave_pool(pool);
+    return status;
+}
+
 void treering_pool_release(treering_pool *pool) {
     if (pool && !enter_pool(pool)) {
         pool->released = true;

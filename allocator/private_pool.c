@@ -2,11 +2,9 @@
 
 #include <inttypes.h>
 
-#include "borrow.h"
 #include "host.h"
 #include "pages.h"
 #include "pending.h"
-#include "policy.h"
 
 /* A backing is called rarely, as it may be slow: requests below half of this share a segment. */
 #define SHARED_SEGMENT_BYTES (20 * TR_MIB)
@@ -22,9 +20,6 @@ treering_status tr_pool_create(tr_heap *heap, const treering_backing *backing, v
     }
     pool->heap = heap;
     pool->user_data = user_data;
-    pool->arena.vmm = &heap->vmm;
-    pool->arena.records = &heap->records;
-    pool->arena.pool = pool;
     pool->next = heap->pools;
     heap->pools = *created = pool;
     return TREERING_OK;
@@ -41,11 +36,12 @@ static uint64_t allocate_from_backing(const treering_pool *pool, uint64_t size_b
     return (uintptr_t)base;
 }
 
-static void release_to_backing(const treering_pool *pool, const tr_region *segment) {
+static void release_to_backing(const tr_lane *lane, uint64_t address, uint64_t size_bytes) {
+    const treering_pool *pool = lane->pool;
     const tr_vmm *vmm = &pool->heap->vmm;
     tr_door_open(vmm->door);
-    pool->backing.release(pool->backing.context, (void *)(uintptr_t)segment->address,
-                          segment->size_bytes, vmm->context.ordinal, segment->stream);
+    pool->backing.release(pool->backing.context, (void *)(uintptr_t)address, size_bytes,
+                          vmm->context.ordinal, lane->stream->handle);
     tr_door_shut(vmm->door);
 }
 
@@ -55,15 +51,16 @@ void tr_pool_destroy(treering_pool *pool) {
         link = &(*link)->next;
     }
     *link = pool->next;
-    for (tr_region *region = pool->arena.regions; region; region = region->next) {
-        if (!region->pages) {
-            release_to_backing(pool, region);
+    for (const tr_lane *lane = pool->lanes; lane && pool->backing.allocate; lane = lane->next) {
+        for (int small = 0; small <= 1; small++) {
+            for (tr_region *region = lane->arenas[small].regions; region; region = region->next) {
+                if (!region->pages) {
+                    release_to_backing(lane, region->address, region->size_bytes);
+                }
+            }
         }
     }
-    tr_arena_destroy(&pool->arena);
-    while (pool->lanes) {
-        tr_heap_drop_lane(pool->heap, pool->lanes);
-    }
+    tr_heap_destroy_lanes(pool->heap, pool);
     if (pool->backing.finish) {
         tr_door_open(pool->heap->vmm.door);
         pool->backing.finish(pool->backing.context);
@@ -86,7 +83,7 @@ static void release_plainly(void *context, void *pointer, size_t size_bytes, int
 }
 
 treering_status tr_pool_forgo_splitting(treering_pool *pool) {
-    if (!pool->no_split && pool->arena.regions) {
+    if (!pool->no_split && pool->reserved_bytes) {
         return TR_FAIL(TREERING_UNSUPPORTED, "a pool that has been used cannot forgo splitting");
     }
     if (!pool->backing.allocate) {
@@ -100,88 +97,52 @@ treering_status tr_pool_forgo_splitting(treering_pool *pool) {
 static uint64_t segment_bytes(const treering_pool *pool, uint64_t size_bytes, bool exact) {
     bool shared = !pool->no_split && !exact && !tr_is_small(size_bytes) &&
                   size_bytes < SHARED_SEGMENT_BYTES / 2;
-    return shared ? SHARED_SEGMENT_BYTES : tr_round_up(size_bytes, TR_CHUNK_BYTES);
+    return shared ? SHARED_SEGMENT_BYTES : tr_round_up(size_bytes, TR_LEAST_PAGE_BYTES);
 }
 
-treering_status tr_pool_reuse(tr_lane *lane, uint64_t size_bytes, tr_extent **block) {
+bool tr_pool_accepts(const treering_pool *pool, const tr_extent *fit, uint64_t size_bytes) {
+    return !pool || !pool->no_split ||
+           fit->size_bytes <= segment_bytes(pool, size_bytes, true) + SHARED_SEGMENT_BYTES;
+}
+
+treering_status tr_pool_add_segment(tr_lane *lane, uint64_t size_bytes, bool exact,
+                                    tr_extent **fit) {
     treering_pool *pool = lane->pool;
     tr_heap *heap = pool->heap;
-    if (!tr_slab_reserve(&heap->records, 2)) {
-        return TR_NO_HOST_MEMORY();
-    }
     bool small = tr_is_small(size_bytes);
-    tr_extent *fit = tr_index_find_surely(&lane->free[small], size_bytes);
-    if (!fit && !pool->backing.allocate) {
-        if (!small) {
-            tr_borrow_from_small(heap, lane, TR_CHUNK_BYTES, false);
-        }
-        fit = tr_index_find_surely(&lane->free[false], small ? TR_CHUNK_BYTES : size_bytes);
-        if (fit && small) {
-            fit = tr_take_chunk(heap, lane, fit);
-        }
-    }
-    if (fit && pool->no_split) {
-        bool wasteful =
-            fit->size_bytes > segment_bytes(pool, size_bytes, true) + SHARED_SEGMENT_BYTES;
-        size_bytes = fit->size_bytes;
-        fit = wasteful ? NULL : fit;
-    }
-    *block = fit ? tr_heap_cut(heap, lane, small, fit, size_bytes) : NULL;
-    return TREERING_OK;
-}
-
-static treering_status add_segment(tr_lane *lane, bool small, uint64_t size_bytes) {
-    treering_pool *pool = lane->pool;
-    tr_heap *heap = pool->heap;
+    size_bytes = segment_bytes(pool, size_bytes, exact);
     treering_status status = tr_pages_check_limit(heap, size_bytes);
     if (status) {
         return status;
     }
-    CUstream stream = lane->stream->handle;
-    uint64_t address = allocate_from_backing(pool, size_bytes, stream);
+    uint64_t address = allocate_from_backing(pool, size_bytes, lane->stream->handle);
     if (!address) {
         return TR_FAIL(TREERING_OUT_OF_MEMORY, "the pool's own allocator has no memory");
     }
-    tr_extent *extent = NULL;
-    if ((status = tr_arena_add_segment(&pool->arena, address, size_bytes, &extent))) {
-        release_to_backing(
-            pool, &(tr_region){.address = address, .size_bytes = size_bytes, .stream = stream});
+    if ((status = tr_arena_add_segment(&lane->arenas[small], address, size_bytes, fit))) {
+        release_to_backing(lane, address, size_bytes);
         return status;
     }
-    extent->region->small = small;
-    extent->region->stream = stream;
-    tr_pages_account(heap, extent->region, (tr_range){address, address + size_bytes}, stream, true);
-    tr_heap_list_free(heap, lane, small, extent);
+    tr_pages_account(heap, lane, small, (tr_range){address, address + size_bytes}, true);
+    tr_heap_list_free(heap, lane, small, *fit);
     return TREERING_OK;
 }
 
-treering_status tr_pool_grow(tr_lane *lane, uint64_t size_bytes, bool exact) {
-    treering_pool *pool = lane->pool;
-    bool small = tr_is_small(size_bytes);
-    if (pool->backing.allocate) {
-        return add_segment(lane, small, segment_bytes(pool, size_bytes, exact));
-    }
-    tr_extent *fit = NULL;
-    return small ? tr_pages_add(pool->heap, lane, true, size_bytes, true, &fit)
-                 : tr_pages_extend(pool->heap, lane, size_bytes, exact, &fit);
-}
-
-static tr_extent *extent_at(const treering_pool *pool, uint64_t address) {
-    const tr_region *region = pool->arena.regions;
-    while (region && address - region->address >= region->size_bytes) {
-        region = region->next;
-    }
-    bool is_aligned = region && (address - region->address) % TREERING_ALIGNMENT == 0;
-    return is_aligned ? tr_extent_seek(region->first, address) : NULL;
-}
-
-/* The lane in which all of the range is free, if there is one. */
-static tr_lane *lane_of_range(const treering_pool *pool, uint64_t address, uint64_t size_bytes) {
-    const tr_extent *extent = extent_at(pool, address);
-    tr_lane *lane = extent ? tr_lane_listing(pool->lanes, extent) : NULL;
-    for (; lane && extent && tr_lane_listing(lane, extent) == lane; extent = extent->after) {
-        if (tr_extent_end(extent) >= address + size_bytes) {
-            return lane;
+/* The free extent that holds all of the range, if there is one. */
+static tr_extent *free_extent_at(const treering_pool *pool, uint64_t address, uint64_t size_bytes) {
+    for (const tr_lane *lane = pool->lanes; lane; lane = lane->next) {
+        for (int small = 0; small <= 1; small++) {
+            const tr_region *region = lane->arenas[small].regions;
+            while (region && address - region->address >= region->size_bytes) {
+                region = region->next;
+            }
+            if (region) {
+                tr_extent *extent = tr_extent_seek(region->first, address);
+                bool holds = extent->state == TR_EXTENT_FREE &&
+                             (address - region->address) % TREERING_ALIGNMENT == 0 &&
+                             address + size_bytes <= tr_extent_end(extent);
+                return holds ? extent : NULL;
+            }
         }
     }
     return NULL;
@@ -190,91 +151,64 @@ static tr_lane *lane_of_range(const treering_pool *pool, uint64_t address, uint6
 treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t size_bytes,
                               tr_extent **block) {
     tr_heap *heap = pool->heap;
-    if (!lane_of_range(pool, address, size_bytes)) {
+    if (!free_extent_at(pool, address, size_bytes)) {
         tr_finish_pending(heap, true);
     }
-    tr_lane *lane = lane_of_range(pool, address, size_bytes);
-    tr_extent *extent = extent_at(pool, address);
-    if (!lane || !extent || (pool->no_split && extent->address != address)) {
+    tr_extent *extent = free_extent_at(pool, address, size_bytes);
+    if (!extent || (pool->no_split && extent->address != address)) {
         return TR_FAIL(TREERING_INVALID_POINTER,
                        "%" PRIu64 " bytes at 0x%" PRIx64 " are not free in this pool", size_bytes,
                        address);
     }
-    if (!tr_slab_reserve(&heap->records, 3)) {
+    if (!tr_slab_reserve(&heap->records, 2)) {
         return TR_NO_HOST_MEMORY();
     }
-    uint64_t end = pool->no_split ? tr_extent_end(extent) : address + size_bytes;
-    extent = tr_extent_take_range(&heap->records, extent, address,
-                                  tr_min(end, tr_extent_end(extent)) - address);
-    while (tr_extent_end(extent) < end) {
-        tr_extent *next = extent->after;
-        tr_extent_take_front(&heap->records, next, tr_min(next->size_bytes, end - next->address));
-        tr_extent_absorb_next(&heap->records, extent);
-    }
-    *block = tr_heap_as_block(lane, tr_is_small(size_bytes), extent);
+    tr_lane *lane = tr_lane_listing(pool->lanes, extent);
+    bool small = extent->index == &lane->free[true];
+    *block = tr_heap_as_block(lane, small,
+                              tr_extent_take_range(&heap->records, extent, address,
+                                                   tr_pool_cut_bytes(pool, extent, size_bytes)));
+    tr_heap_count_placement(heap, *block, size_bytes);
     return TREERING_OK;
 }
 
-tr_extent *tr_pools_lend(tr_heap *heap, const tr_stream *stream, uint64_t size_bytes) {
-    tr_extent *block = NULL;
-    for (treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        for (tr_lane *lane = pool->lanes; lane && pool->use_on_oom; lane = lane->next) {
-            if (lane->stream == stream && !tr_pool_reuse(lane, size_bytes, &block) && block) {
-                return block;
-            }
-        }
-    }
-    return NULL;
-}
-
-bool tr_pools_any_released(const tr_heap *heap) {
+bool tr_pools_can_trim(const tr_heap *heap) {
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        if (pool->released) {
+        if (pool->released || (pool->trimmable && tr_pages_any_free(pool->lanes))) {
             return true;
         }
     }
     return false;
 }
 
-static void release_free_segments(treering_pool *pool) {
-    for (tr_region *region = pool->arena.regions, *next; region; region = next) {
+static void release_free_segments(tr_lane *lane, bool small) {
+    for (tr_region *region = lane->arenas[small].regions, *next; region; region = next) {
         next = region->next;
         tr_extent *extent = region->first;
         if (extent->state == TR_EXTENT_FREE && !extent->after) {
             tr_range range = {region->address, region->address + region->size_bytes};
             tr_index_remove(extent);
-            tr_pages_account(pool->heap, region, range, region->stream, false);
-            release_to_backing(pool, region);
-            tr_arena_remove_segment(&pool->arena, extent);
+            tr_pages_account(lane->pool->heap, lane, small, range, false);
+            release_to_backing(lane, region->address, region->size_bytes);
+            tr_arena_remove_segment(&lane->arenas[small], extent);
         }
     }
 }
 
-/* No request can name a released pool, and nothing is queued, so its lanes need not stay apart. */
-static void join_free_memory(treering_pool *pool) {
-    for (tr_lane *lane = pool->lanes; lane; lane = lane->next) {
-        if (lane != pool->lanes) {
-            tr_move_free(pool->heap, lane, pool->lanes, UINT64_MAX);
-        }
-    }
-    if (pool->lanes) {
-        tr_borrow_from_small(pool->heap, pool->lanes, 0, false);
-    }
-}
-
-void tr_pools_trim_released(tr_heap *heap) {
+void tr_pools_trim(tr_heap *heap, bool exact) {
     for (treering_pool *pool = heap->pools, *next; pool; pool = next) {
         next = pool->next;
-        if (!pool->released) {
+        if (!pool->released && !pool->trimmable) {
             continue;
         }
-        join_free_memory(pool);
-        if (pool->backing.allocate) {
-            release_free_segments(pool);
-        } else {
-            tr_pages_release_quiet(heap, pool->lanes);
+        for (tr_lane *lane = pool->lanes; lane && pool->backing.allocate; lane = lane->next) {
+            release_free_segments(lane, false);
+            release_free_segments(lane, true);
         }
-        if (pool->arena.mapped_bytes == 0) {
+        if (!pool->backing.allocate) {
+            tr_pages_release_quiet(heap, pool->lanes, exact);
+        }
+        if (pool->released && pool->reserved_bytes == 0) {
             tr_pool_destroy(pool);
         }
     }

@@ -6,9 +6,14 @@
 
 #include "extent.h"
 
+/* Smaller pages would multiply the driver calls, whatever the device allows. */
+#define TR_LEAST_PAGE_BYTES (2 * TR_MIB)
+#define TR_LARGEST_PAGE_BYTES (48 * TR_MIB)
+
 typedef struct tr_page {
     uint64_t address;
     uint64_t size_bytes;
+    uint64_t serial;
     /* The free extents that hold its first and last byte, as of the survey with this number. */
     uint64_t survey;
     tr_extent *free_at_start, *free_at_end;
@@ -23,8 +28,6 @@ typedef struct tr_region {
     tr_extent *first;
     tr_page **pages; /* by granule; NULL in a segment that a pool's backing supplied */
     unsigned granule_bits;
-    bool small;      /* counted as memory for small blocks */
-    CUstream stream; /* that a backing's segment was asked for */
     struct tr_arena *arena;
     struct tr_region *next;
 } tr_region;

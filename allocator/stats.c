@@ -41,8 +41,11 @@ static void sample_stranded(tr_heap *heap) {
 static uint64_t largest_free_bytes(const tr_heap *heap) {
     uint64_t largest_bytes = 0;
     for (const tr_lane *lane = heap->lanes; lane; lane = lane->next) {
-        const tr_extent *extent = tr_index_largest(&lane->free[false]);
-        largest_bytes = tr_max(largest_bytes, extent ? extent->size_bytes : 0);
+        for (const tr_extent *extent = tr_index_largest(&lane->free[false]); extent;
+             extent = extent->size_class == TR_OPEN_ENDED_CLASS ? tr_index_next_down(extent)
+                                                                : NULL) {
+            largest_bytes = tr_max(largest_bytes, extent->size_bytes);
+        }
         if (!(heap->flags & TREERING_NO_STITCHING)) {
             largest_bytes =
                 tr_max(largest_bytes, tr_plan_stitch(heap, lane, UINT64_MAX, false).size_bytes);
@@ -54,8 +57,8 @@ static uint64_t largest_free_bytes(const tr_heap *heap) {
 static void read_heap(const tr_heap *heap, treering_stats *stats) {
     tr_usage_read(&heap->usage, stats);
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        stats->pool_reserved_bytes += pool->arena.mapped_bytes;
-        for (const tr_lane *lane = pool->lanes; lane; lane = lane->next) {
+        stats->pool_reserved_bytes += pool->reserved_bytes;
+        for (const tr_lane *lane = pool->lanes; lane && !pool->trimmable; lane = lane->next) {
             stats->pool_free_bytes += lane->free[false].total_bytes + lane->free[true].total_bytes;
         }
     }

@@ -1,6 +1,7 @@
 #include "stitch.h"
 
 #include "fences.h"
+#include "graphs.h"
 #include "host.h"
 #include "windows.h"
 
@@ -110,9 +111,15 @@ static void lay_out(const tr_heap *heap, const tr_lane *lane, const tr_stitch_pl
     }
 }
 
+/* What the view's first page has before the block. */
+static uint64_t skipped_bytes(const tr_stitch_plan *plan) {
+    const tr_extent *first = plan->first;
+    return first ? first->address - tr_page_at(first->region, first->address)->address : 0;
+}
+
 static void evict_surplus(tr_heap *heap) {
     tr_view *view;
-    while ((view = tr_views_surplus(&heap->views)) &&
+    while ((view = tr_views_surplus(&heap->views, tr_graphs_baked_in(heap))) &&
            (tr_streams_lack_fences(&heap->streams)
                 ? tr_streams_wait(&heap->streams, NULL, view->epoch)
                 : tr_streams_poll(&heap->streams, NULL, view->epoch) >= view->epoch)) {
@@ -131,10 +138,10 @@ treering_status tr_stitch(tr_heap *heap, tr_lane *lane, const tr_stitch_plan *pl
     tr_survey_begin(heap);
     lay_out(heap, lane, plan, size_bytes, &planned);
     tr_view *view = NULL;
-    treering_status status =
-        tr_slab_reserve(&heap->records, 2 * planned.run_count)
-            ? tr_views_add(&heap->views, planned.runs, planned.run_count, &view)
-            : TR_NO_HOST_MEMORY();
+    treering_status status = tr_slab_reserve(&heap->records, 2 * planned.run_count)
+                                 ? tr_views_add(&heap->views, planned.runs, planned.run_count,
+                                                skipped_bytes(plan) + size_bytes, &view)
+                                 : TR_NO_HOST_MEMORY();
     tr_host_free(planned.runs, runs_bytes);
     if (!status) {
         *block = tr_take_window(heap, lane, view, 0, size_bytes);

@@ -7,7 +7,9 @@
 treering_status tr_trim(tr_heap *heap);
 /* Waits for the device, but only if a pool has been released and no capture is under way. */
 treering_status tr_trim_pools(tr_heap *heap);
+/* Leaves the pools alone, and waits for single streams only. Needs the context's scope. */
+void tr_trim_heap(tr_heap *heap);
 /* Waits for single streams only, unless a pool has been released. Needs the context's scope. */
-void tr_trim_for_request(tr_heap *heap, tr_lane *lane);
+void tr_trim_for_request(tr_heap *heap);
 
 #endif

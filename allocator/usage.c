@@ -64,6 +64,7 @@ void tr_usage_reset_peaks(tr_usage *usage) {
 }
 
 void tr_usage_reset_totals(tr_usage *usage) {
+    usage->banked_large_bytes += usage->meters[TR_ALLOCATED_BYTES].of[TREERING_LARGE].added;
     for (int quantity = 0; quantity < TR_QUANTITY_COUNT; quantity++) {
         for (int kind = 0; kind < TREERING_KIND_COUNT; kind++) {
             tr_meter *meter = &usage->meters[quantity].of[kind];

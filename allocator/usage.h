@@ -34,6 +34,7 @@ typedef struct tr_usage {
     tr_meters meters[TR_QUANTITY_COUNT];
     uint64_t stitched_allocations, retries, out_of_memory_count;
     uint64_t all_time_peak_reserved_bytes;
+    uint64_t banked_large_bytes; /* allocated in large blocks before the totals were reset */
 } tr_usage;
 
 TR_INLINE unsigned tr_size_kind(bool small) {
@@ -60,6 +61,13 @@ TR_INLINE void tr_usage_remove(tr_usage *usage, enum tr_quantity quantity, bool 
                                uint64_t amount) {
     usage->meters[quantity].of[TREERING_ALL].current -= amount;
     usage->meters[quantity].of[tr_size_kind(small)].current -= amount;
+}
+
+/* Counts as one kind what was counted as the other. The totals stay as they are. */
+static inline void tr_usage_shift(tr_usage *usage, enum tr_quantity quantity, bool to_small,
+                                  uint64_t amount) {
+    usage->meters[quantity].of[tr_size_kind(!to_small)].current -= amount;
+    tr_meter_raise(&usage->meters[quantity].of[tr_size_kind(to_small)], amount);
 }
 
 /* Needed after an allocation while blocks are pending. */

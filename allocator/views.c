@@ -1,6 +1,7 @@
 #include "views.h"
 
 #include "error.h"
+#include "guards.h"
 #include "host.h"
 
 /* The first bound keeps a search of the cache short, the second the device's page tables small. */
@@ -31,14 +32,38 @@ static tr_view *describe(const tr_run *runs, size_t run_count) {
         view->runs[i] = runs[i];
         view->runs[i].offset_bytes = view->size_bytes;
         for (tr_page *page = runs[i].first; page; page = next_in_run(&runs[i], page)) {
-            view->slots[view->slot_count++] = (tr_slot){page, page->size_bytes};
+            view->slots[view->slot_count++] = (tr_slot){page, page->size_bytes, false};
             view->size_bytes += page->size_bytes;
         }
     }
     return view;
 }
 
-static treering_status map_slots(tr_vmm *vmm, const tr_view *view) {
+/* There is always room for a guard at the end. */
+static uint64_t address_bytes(const tr_view *view) {
+    return view->size_bytes + view->slots[view->slot_count - 1].size_bytes;
+}
+
+static treering_status add_guard(tr_vmm *vmm, tr_slot *slot, uint64_t address) {
+    treering_status status = tr_vmm_alias(vmm, address, slot->size_bytes, slot->page->handle);
+    slot->guarded = !status;
+    return status;
+}
+
+bool tr_view_covers(const tr_view *view, uint64_t end_offset_bytes) {
+    if (!tr_is_near_boundary(end_offset_bytes)) {
+        return true;
+    }
+    const tr_slot *slot = view->slots;
+    for (; end_offset_bytes > slot->size_bytes; slot++) {
+        end_offset_bytes -= slot->size_bytes;
+    }
+    bool is_last = slot == &view->slots[view->slot_count - 1];
+    return end_offset_bytes + TREERING_READABLE_BYTES <= slot->size_bytes ||
+           (is_last ? slot->guarded : slot[1].size_bytes >= slot->size_bytes);
+}
+
+static treering_status map_slots(tr_vmm *vmm, tr_view *view, uint64_t end_offset_bytes) {
     treering_status status = TREERING_OK;
     uint64_t mapped_bytes = 0;
     size_t mapped_count = 0;
@@ -50,21 +75,23 @@ static treering_status map_slots(tr_vmm *vmm, const tr_view *view) {
         }
         mapped_bytes += page->size_bytes;
     }
-    if (status || (status = tr_vmm_grant(vmm, view->address, mapped_bytes, mapped_count))) {
+    if (status || (status = tr_vmm_grant(vmm, view->address, mapped_bytes, mapped_count)) ||
+        (!tr_view_covers(view, end_offset_bytes) &&
+         (status = add_guard(vmm, &view->slots[mapped_count - 1], view->address + mapped_bytes)))) {
         tr_vmm_unmap(vmm, view->address, mapped_bytes, mapped_count);
     }
     return status;
 }
 
 treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_count,
-                             tr_view **added) {
+                             uint64_t end_offset_bytes, tr_view **added) {
     tr_view *view = describe(runs, run_count);
     if (!view) {
         return TR_NO_HOST_MEMORY();
     }
-    treering_status status = tr_vmm_reserve(views->vmm, view->size_bytes, &view->address);
-    if (!status && (status = map_slots(views->vmm, view))) {
-        tr_vmm_unreserve(views->vmm, view->address, view->size_bytes);
+    treering_status status = tr_vmm_reserve(views->vmm, address_bytes(view), &view->address);
+    if (!status && (status = map_slots(views->vmm, view, end_offset_bytes))) {
+        tr_vmm_unreserve(views->vmm, view->address, address_bytes(view));
     }
     if (status) {
         tr_host_free(view, record_bytes(run_count, view->slot_count));
@@ -75,6 +102,7 @@ treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_cou
         end = &(*end)->next;
     }
     *end = *added = view;
+    view->serial = ++views->vmm->serial;
     views->count++;
     views->slot_count += view->slot_count;
     return TREERING_OK;
@@ -111,13 +139,30 @@ static uint64_t stretch_address(const tr_view *view, const stretch *at) {
     return view->address + at->end_offset - at->size_bytes;
 }
 
+static void unmap_guards(tr_vmm *vmm, tr_view *view, bool only_leaving) {
+    uint64_t end = view->address;
+    for (tr_slot *slot = view->slots; slot < view->slots + view->slot_count; slot++) {
+        end += slot->size_bytes;
+        if (slot->guarded && is_wanted(slot, only_leaving)) {
+            tr_vmm_unmap(vmm, end, slot->size_bytes, 1);
+            slot->guarded = false;
+        }
+    }
+}
+
 static void unmap_slots(tr_vmm *vmm, tr_view *view, bool only_leaving) {
+    unmap_guards(vmm, view, only_leaving);
     for (stretch at = {0}; next_stretch(view, only_leaving, &at);) {
+        tr_slot *first = &view->slots[at.end_slot - at.slot_count];
         tr_vmm_unmap(vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
-        for (size_t i = at.end_slot - at.slot_count; i < at.end_slot; i++) {
-            view->slots[i].page = NULL;
+        for (size_t i = 0; i < at.slot_count; i++) {
+            first[i].page = NULL;
         }
         view->torn = true;
+        if (view->block_count && first > view->slots && first[-1].page &&
+            first[-1].size_bytes <= first->size_bytes) {
+            (void)add_guard(vmm, first - 1, stretch_address(view, &at)); /* Leaving cannot fail. */
+        }
     }
 }
 
@@ -145,27 +190,31 @@ void tr_views_evict(tr_views *views, tr_view *view) {
     unmap_slots(views->vmm, view, false);
     tr_range *retired = &views->retired[views->retired_count++ % TR_UNRESERVE_DELAY];
     unreserve(views, retired);
-    *retired = (tr_range){view->address, view->address + view->size_bytes};
+    *retired = (tr_range){view->address, view->address + address_bytes(view)};
     tr_host_free(view, record_bytes(view->run_count, view->slot_count));
 }
 
-tr_view *tr_views_surplus(const tr_views *views) {
+static bool is_idle(const tr_view *view, uint64_t kept_serial) {
+    return view->block_count == 0 && (view->torn || view->serial > kept_serial);
+}
+
+tr_view *tr_views_surplus(const tr_views *views, uint64_t kept_serial) {
     if (views->count <= MOST_VIEWS && views->slot_count <= MOST_SLOTS) {
         return NULL;
     }
     tr_view *stalest = NULL;
     for (tr_view *view = views->oldest; view; view = view->next) {
-        if (view->block_count == 0 && (!stalest || view->last_use < stalest->last_use)) {
+        if (is_idle(view, kept_serial) && (!stalest || view->last_use < stalest->last_use)) {
             stalest = view;
         }
     }
     return stalest;
 }
 
-void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, bool only_torn) {
+void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial) {
     for (tr_view *view = views->oldest, *next; view; view = next) {
         next = view->next;
-        if (view->block_count == 0 && view->epoch <= quiet_epoch && (view->torn || !only_torn)) {
+        if (view->epoch <= quiet_epoch && is_idle(view, kept_serial)) {
             tr_views_evict(views, view);
         }
     }
@@ -183,6 +232,11 @@ treering_status tr_views_grant(tr_views *views) {
         for (stretch at = {0}; !status && next_stretch(view, false, &at);) {
             status =
                 tr_vmm_grant(views->vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
+            const tr_slot *last = &view->slots[at.end_slot - 1];
+            if (!status && last->guarded) {
+                status =
+                    tr_vmm_grant(views->vmm, view->address + at.end_offset, last->size_bytes, 1);
+            }
         }
     }
     return status;
@@ -190,6 +244,7 @@ treering_status tr_views_grant(tr_views *views) {
 
 void tr_views_destroy(tr_views *views) {
     while (views->oldest) {
+        views->oldest->block_count = 0;
         tr_views_evict(views, views->oldest);
     }
     tr_views_unreserve_retired(views);

@@ -21,6 +21,7 @@ typedef struct tr_run {
 typedef struct tr_slot {
     tr_page *page; /* NULL once it has been released */
     uint64_t size_bytes;
+    bool guarded; /* the page is mapped once more behind the slot, see guards.h */
 } tr_slot;
 
 typedef struct tr_view {
@@ -32,6 +33,7 @@ typedef struct tr_view {
     size_t block_count; /* live or pending */
     uint64_t epoch;     /* of its latest free */
     uint64_t last_use;
+    uint64_t serial;
     size_t slot_count;
     tr_slot *slots;
     tr_run runs[];
@@ -43,19 +45,25 @@ typedef struct tr_views {
     size_t count;
     size_t slot_count;
     uint64_t use_count;
+    uint64_t wasted_bytes; /* what blocks in views have taken of their last pages, and do not use */
     /* Evicted views' addresses stay reserved for a while, so that new views get fresh ones. */
     tr_range retired[TR_UNRESERVE_DELAY];
     size_t retired_count;
 } tr_views;
 
-treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_count, tr_view **view);
+/* The first block will end at `end_offset_bytes`, and gets a guard if it needs one. */
+treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_count,
+                             uint64_t end_offset_bytes, tr_view **view);
+/* Whether a block that ends at the offset can be read past its end, whichever pages leave. */
+bool tr_view_covers(const tr_view *view, uint64_t end_offset_bytes);
 
-/* The least recently used view without a block, if the cache is over its bounds. */
-tr_view *tr_views_surplus(const tr_views *views);
+/* The least recently used view without a block, if the cache is over its bounds. Here and
+ * below, a view is kept if its serial is at most `kept_serial` and it has all its pages. */
+tr_view *tr_views_surplus(const tr_views *views, uint64_t kept_serial);
 /* The view must hold no block, and no queued work may refer to it. */
 void tr_views_evict(tr_views *views, tr_view *view);
-/* Evicts every view that is unused since the quiet epoch; with `only_torn`, just the torn ones. */
-void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, bool only_torn);
+/* Evicts every view that is unused since the quiet epoch. */
+void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial);
 void tr_views_unreserve_retired(tr_views *views);
 
 /* Unmaps the pages that are leaving. They must be free and untouched by queued work. */

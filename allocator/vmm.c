@@ -2,9 +2,7 @@
 
 #include "error.h"
 #include "host.h"
-
-/* Smaller pages would multiply the driver calls, whatever the device allows. */
-#define LEAST_GRANULE_BYTES (2 * TR_MIB)
+#include "region.h"
 
 typedef struct tr_refused_call {
     enum { UNMAP, RELEASE, UNRESERVE } kind;
@@ -30,6 +28,9 @@ static bool attempt(tr_vmm *vmm, const tr_refused_call *call) {
     CUresult result;
     switch (call->kind) {
         case UNMAP:
+            if (vmm->capture_count && *vmm->capture_count) {
+                return false;
+            }
             begin_call(vmm, &vmm->calls.unmap);
             result = tr_cuda.cuMemUnmap(call->target, call->size_bytes);
             break;
@@ -57,10 +58,11 @@ void tr_vmm_retry_refused(tr_vmm *vmm) {
     }
 }
 
-/* Calls keep their order: a range cannot be unreserved before it is unmapped. */
+/* Calls keep their order: a range cannot be unreserved before it is unmapped. Only a handle may be
+ * released at any time. */
 static void give_back(tr_vmm *vmm, tr_refused_call call) {
     tr_vmm_retry_refused(vmm);
-    if (!vmm->refused && attempt(vmm, &call)) {
+    if ((!vmm->refused || call.kind == RELEASE) && attempt(vmm, &call)) {
         return;
     }
     tr_refused_call **end = &vmm->refused;
@@ -89,6 +91,15 @@ void tr_vmm_unreserve(tr_vmm *vmm, uint64_t address, uint64_t size_bytes) {
     give_back(vmm, (tr_refused_call){UNRESERVE, address, size_bytes, NULL});
 }
 
+bool tr_vmm_is_still_mapped(const tr_vmm *vmm, uint64_t address, uint64_t size_bytes) {
+    const tr_refused_call *call = vmm->refused;
+    while (call && !(call->kind == UNMAP && call->target < address + size_bytes &&
+                     address < call->target + call->size_bytes)) {
+        call = call->next;
+    }
+    return call != NULL;
+}
+
 treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *address) {
     tr_vmm_retry_refused(vmm);
     CUdeviceptr reserved = 0;
@@ -112,7 +123,7 @@ treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
 treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                            CUmemGenericAllocationHandle handle) {
     tr_vmm_retry_refused(vmm);
-    if (vmm->refused) {
+    if (tr_vmm_is_still_mapped(vmm, address, size_bytes)) {
         return TR_FAIL(TREERING_DRIVER_ERROR, "the driver keeps refusing to take memory back");
     }
     begin_call(vmm, &vmm->calls.map);
@@ -133,6 +144,38 @@ treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
     return end_call(vmm, TR_CALL(cuMemSetAccess, address, size_bytes, access, count));
 }
 
+treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                             CUmemGenericAllocationHandle handle) {
+    treering_status status = tr_vmm_map(vmm, address, size_bytes, handle);
+    if (!status && (status = tr_vmm_grant(vmm, address, size_bytes, 1))) {
+        tr_vmm_unmap(vmm, address, size_bytes, 1);
+    }
+    return status;
+}
+
+uint64_t tr_vmm_free_bytes(tr_vmm *vmm) {
+    tr_vmm_retry_refused(vmm);
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    tr_door_open(vmm->door);
+    CUresult result = tr_cuda.cuMemGetInfo(&free_bytes, &total_bytes);
+    tr_door_shut(vmm->door);
+    return result == CUDA_SUCCESS ? free_bytes : vmm->device_bytes;
+}
+
+/* The estimate is too low where the device shares the host's memory, so only a refusal counts. */
+treering_status tr_vmm_check_room(tr_vmm *vmm, uint64_t size_bytes) {
+    if (size_bytes <= tr_vmm_free_bytes(vmm)) {
+        return TREERING_OK;
+    }
+    CUmemGenericAllocationHandle handle = 0;
+    treering_status status = tr_vmm_create(vmm, size_bytes, &handle);
+    if (!status) {
+        tr_vmm_release(vmm, handle);
+    }
+    return status;
+}
+
 treering_status tr_vmm_open(tr_vmm *vmm, int device) {
     treering_status status = tr_context_open(&vmm->context, device);
     size_t device_bytes = 0;
@@ -140,7 +183,7 @@ treering_status tr_vmm_open(tr_vmm *vmm, int device) {
         status = TR_CALL(cuDeviceTotalMem, &device_bytes, vmm->context.device);
     }
     vmm->device_bytes = device_bytes;
-    vmm->granule_bytes = LEAST_GRANULE_BYTES;
+    vmm->granule_bytes = TR_LEAST_PAGE_BYTES;
     vmm->properties = (CUmemAllocationProp){
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},

@@ -1,7 +1,8 @@
 /* One device's virtual memory calls, counted. All but open and close need the context's scope.
  *
- * Giving something back never fails for the caller: a call that the driver refuses is kept and
- * tried again later. That keeps every rollback a straight line, and loses nothing.
+ * Giving something back never fails for the caller: a call that the driver refuses, or that could
+ * wait for the device during a capture, is kept and made later. That keeps every rollback a
+ * straight line, and loses nothing.
  */
 #ifndef TR_VMM_H
 #define TR_VMM_H
@@ -19,7 +20,9 @@ typedef struct tr_vmm {
     uint64_t peers; /* bit N: device N has access too */
     uint64_t address_space_bytes;
     treering_driver_calls calls;
-    const _Atomic uint32_t *generation; /* dates the calls; may be NULL */
+    uint64_t serial; /* of the newest page, view or lane: it tells which came before a capture */
+    const _Atomic unsigned *capture_count; /* may be NULL */
+    const _Atomic uint32_t *generation;    /* dates the calls; may be NULL */
     tr_lock *door; /* open during the calls, which may wait for the GPU; may be NULL */
     struct tr_refused_call *refused; /* oldest first */
 } tr_vmm;
@@ -36,6 +39,17 @@ treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                            CUmemGenericAllocationHandle handle);
 /* Opens mapped pages to the device and its peers. */
 treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
+
+/* Maps and opens one page, or does nothing. */
+treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                             CUmemGenericAllocationHandle handle);
+
+/* The driver's estimate, or all of the device if it has none. */
+uint64_t tr_vmm_free_bytes(tr_vmm *vmm);
+/* Fails if the device does not have this much, a multiple of the granule. */
+treering_status tr_vmm_check_room(tr_vmm *vmm, uint64_t size_bytes);
+/* Whether something is still mapped in the range, because its unmapping was put off. */
+bool tr_vmm_is_still_mapped(const tr_vmm *vmm, uint64_t address, uint64_t size_bytes);
 
 void tr_vmm_unmap(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
 void tr_vmm_release(tr_vmm *vmm, CUmemGenericAllocationHandle handle);

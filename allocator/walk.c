@@ -15,7 +15,7 @@ static treering_span describe_block(const tr_device *device, const tr_extent *bl
                           .stream = block->lane->stream->handle,
                           .pool = block->lane->pool,
                           .state = TREERING_SPAN_PENDING,
-                          .small = block->small,
+                          .small = tr_is_small(block->requested_bytes),
                           .stitched = block->view != NULL};
     if (block->state == TR_EXTENT_LIVE) {
         const tr_entry *entry = tr_book_find(device->book, block->pointer);
@@ -58,7 +58,7 @@ static void emit_block(walker *walk, const tr_extent *block) {
                                    .stream = span.stream,
                                    .pool = span.pool,
                                    .state = TREERING_SPAN_FREE,
-                                   .small = span.small,
+                                   .small = block->small,
                                    .stitched = span.stitched});
     }
     if (span.stitched) {
@@ -79,6 +79,13 @@ static void walk_arena(walker *walk, const tr_arena *arena, tr_lane *lanes) {
     }
 }
 
+static void walk_lanes(walker *walk, tr_lane *lanes) {
+    for (const tr_lane *lane = lanes; lane; lane = lane->next) {
+        walk_arena(walk, &lane->arenas[false], lanes);
+        walk_arena(walk, &lane->arenas[true], lanes);
+    }
+}
+
 treering_status treering_walk(treering_allocator *allocator, int ordinal, treering_visitor *visit,
                               void *context) {
     if (!visit) {
@@ -91,10 +98,9 @@ treering_status treering_walk(treering_allocator *allocator, int ordinal, treeri
     }
     const tr_heap *heap = &device->heap;
     walker walk = {.device = device, .visit = visit, .context = context};
-    walk_arena(&walk, &heap->arenas[false], heap->lanes);
-    walk_arena(&walk, &heap->arenas[true], heap->lanes);
+    walk_lanes(&walk, heap->lanes);
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        walk_arena(&walk, &pool->arena, pool->lanes);
+        walk_lanes(&walk, pool->lanes);
     }
     tr_device_leave(device);
     return TREERING_OK;

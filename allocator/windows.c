@@ -50,6 +50,7 @@ static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
     }
     tr_range range = usable(heap, extent, run);
     uint64_t free_bytes = tr_range_bytes(range);
+    uint64_t offset_bytes = run->offset_bytes + (range.start - run->first->address);
     const tr_run *last = &view->runs[view->run_count - 1];
     while (free_bytes < size_bytes && range.end == tr_page_end(run->last) && run < last &&
            (extent = free_at_start(heap, run + 1))) {
@@ -57,7 +58,7 @@ static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
         range = usable(heap, extent, run);
         free_bytes += tr_range_bytes(range);
     }
-    return free_bytes >= size_bytes;
+    return free_bytes >= size_bytes && tr_view_covers(view, offset_bytes + size_bytes);
 }
 
 /* Two runs may lie in one extent. Splits keep every surveyed record alive, so seeking from it
@@ -69,6 +70,7 @@ tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t fi
     uint64_t address = usable(heap, extent, run).start;
     uint64_t pointer = view->address + run->offset_bytes + (address - run->first->address);
     tr_extent *block = NULL;
+    uint64_t wanted_bytes = size_bytes;
     for (tr_extent **link = &block;; link = &(*link)->next) {
         uint64_t end = tr_min(address + size_bytes, tr_page_end(run->last));
         size_bytes -= end - address;
@@ -85,6 +87,7 @@ tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t fi
         extent = free_at_start(heap, ++run);
         address = run->first->address;
     }
+    heap->views.wasted_bytes += tr_occupied_bytes(block) - wanted_bytes;
     block->lane = lane;
     block->small = false;
     block->view = view;

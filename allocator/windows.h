@@ -9,7 +9,8 @@
 #include "heap.h"
 
 static inline bool tr_shares_pages(const tr_heap *heap) {
-    return !(heap->flags & TREERING_NO_SHARED_PAGES);
+    return (heap->flags & (TREERING_SHARED_PAGES | TREERING_NO_SHARED_PAGES)) ==
+           TREERING_SHARED_PAGES;
 }
 
 /* A block in a window of a cached view, or NULL. Makes no driver call. */

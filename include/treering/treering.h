@@ -22,6 +22,8 @@ extern "C" {
 #define TREERING_MAX_SITES 65536
 /* Every block starts on a multiple of this, and occupies its size rounded up to one. */
 #define TREERING_ALIGNMENT 512
+/* This much behind a block is mapped, so a kernel that reads past the end does not fault. */
+#define TREERING_READABLE_BYTES 4096
 
 typedef struct treering_allocator treering_allocator;
 typedef struct treering_pool treering_pool;
@@ -50,8 +52,11 @@ TREERING_API const char *treering_last_error(void);
 enum treering_flags {
     /* Never map a page at two addresses. Free pages then move by being released and created. */
     TREERING_NO_STITCHING = 1,
-    /* Stitch whole pages only, so that no two live blocks reach one page through two addresses. */
-    TREERING_NO_SHARED_PAGES = 2
+    /* Stitch whole pages only, so that no two live blocks reach one page through two addresses.
+     * This is the default, and it overrides the next. */
+    TREERING_NO_SHARED_PAGES = 2,
+    /* Stitch partly used pages too. NVIDIA does not promise that this is coherent. */
+    TREERING_SHARED_PAGES = 4
 };
 
 /* Does not touch CUDA: the driver is loaded, and each device probed, on first use. */
@@ -94,7 +99,8 @@ TREERING_API treering_status treering_record_stream(treering_allocator *allocato
                                                     bool stream_is_permanent);
 
 /* Returns every wholly free page to the driver, after waiting for the work that may touch it.
- * While a capture is under way it cannot wait, and returns only what is known to be idle. */
+ * One may stay behind a block, for TREERING_READABLE_BYTES.
+ * While a capture is under way it does nothing, since even unmapping may wait. */
 TREERING_API treering_status treering_trim(treering_allocator *allocator, int device);
 
 /* Refuses to grow the device's reserved bytes past the limit. SIZE_MAX lifts it. */

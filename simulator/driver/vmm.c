@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "device/address_space.h"
+#include "device/capture.h"
 #include "driver/handles.h"
 
 #define GRANULARITY TREERING_SIM_GRANULARITY_BYTES
@@ -179,6 +180,9 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size_bytes) {
     const sim_range *mappings = NULL;
     size_t count = 0;
     SIM_TRY(find_whole_mappings(address, size_bytes, &mappings, &count));
+    /* cuda.h lets this call wait for the device, which no capture survives. */
+    SIM_TRY(
+        sim_capture_check_device_wait(((const sim_mapping *)mappings->value)->physical->device));
     for (size_t index = 0; index < count; index++) {
         SIM_REQUIRE(!sim_mapping_is_busy(mappings[index].value), CUDA_ERROR_ILLEGAL_STATE,
                     "queued work still refers to the mapping at %#" PRIx64, mappings[index].start);

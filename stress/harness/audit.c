@@ -87,6 +87,29 @@ static void audit_ownership(const struct world *world, int device, const struct 
     free(extents);
 }
 
+/* On a full device there may be no room for a page, nor for the second mapping of a large one. */
+static void audit_ends(const struct world *world, int device, const struct blocks *live,
+                       bool has_been_full) {
+    for (const struct block *block = live->items; block < live->items + live->count; block++) {
+        uint64_t end = block->pattern.address + block->pattern.size_bytes;
+        treering_sim_location last;
+        treering_sim_location behind;
+        gpu.treering_sim_locate(end - 1, &last);
+        if (gpu.treering_sim_locate(end + TREERING_READABLE_BYTES - 1, &behind)) {
+            REQUIRE(
+                world->plan.backed_pools || behind.accessible_devices == last.accessible_devices,
+                "not every peer can read past the block at %#" PRIx64, block->pattern.address);
+            continue;
+        }
+        bool page_is_large = gpu.treering_sim_locate(end - 1 - GRANULE_BYTES, &behind) &&
+                             behind.contiguous_bytes == last.contiguous_bytes + GRANULE_BYTES;
+        REQUIRE(world->plan.backed_pools ||
+                    (has_been_full && (page_is_large || world->plan.flags & TREERING_NO_STITCHING)),
+                "a read past the block at %#" PRIx64 " on device %d would fault",
+                block->pattern.address, device);
+    }
+}
+
 static void audit_gauge(const char *name, treering_gauge reported, treering_gauge expected) {
     REQUIRE(memcmp(&reported, &expected, sizeof reported) == 0,
             "the statistic %s has current, peak, added and removed of %" PRIu64 ", %" PRIu64
@@ -151,6 +174,7 @@ bool span_describes(const treering_span *span, const struct block *block) {
 struct walk {
     const struct blocks *live;
     uint64_t next_address, reserved_bytes, active_bytes, live_count;
+    uint64_t small_reserved_bytes, small_live_bytes;
 };
 
 static void audit_span(void *context, const treering_span *span) {
@@ -159,11 +183,13 @@ static void audit_span(void *context, const treering_span *span) {
             "the walk leaves a gap before %#" PRIx64, span->address);
     walk->next_address = span->address + span->size_bytes;
     walk->reserved_bytes += span->size_bytes;
+    walk->small_reserved_bytes += span->small ? span->size_bytes : 0;
     walk->active_bytes += span->state == TREERING_SPAN_FREE ? 0 : span->size_bytes;
     if (span->state == TREERING_SPAN_LIVE) {
         REQUIRE(span_describes(span, live_at(walk->live, span->address)),
                 "the walk is wrong about the block at %#" PRIx64, span->address);
         walk->live_count++;
+        walk->small_live_bytes += span->small ? span->size_bytes : 0;
     }
 }
 
@@ -177,6 +203,10 @@ static void audit_walk(struct world *world, int device, const treering_stats *st
     SAME("the walk's count of live blocks", walk.live_count, live->count);
     SAME("the walk's sum of bytes", walk.reserved_bytes,
          stats->reserved_bytes[TREERING_ALL].current);
+    SAME("the walk's sum of small bytes", walk.small_reserved_bytes,
+         stats->reserved_bytes[TREERING_SMALL].current);
+    SAME("the walk's sum of small live bytes", walk.small_live_bytes,
+         stats->allocated_bytes[TREERING_SMALL].current);
     SAME("the walk's sum of active bytes", walk.active_bytes,
          stats->active_bytes[TREERING_ALL].current);
 }
@@ -243,6 +273,9 @@ static uint64_t audit_device(struct world *world, int device) {
     MUST(treering_check(world->allocator, device));
     MUST(treering_get_stats(world->allocator, device, &stats));
     audit_ownership(world, device, &live);
+    if (gpu.controlled && !injection_has_struck()) {
+        audit_ends(world, device, &live, stats.retries || world->has_been_full[device]);
+    }
     audit_currents(&stats, &live);
     if (world->plan.observed) {
         audit_history(&stats, &world->model.devices[device].stats);

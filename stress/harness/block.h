@@ -15,6 +15,7 @@ struct block {
     struct pattern pattern; /* covers the size as rounded */
     uint64_t requested_bytes;
     pool_id pool;
+    pool_id baked_by; /* the pool of a graph that goes on using the block once it is freed */
     int device;
     uint32_t site;
     /* Equal, unless another thread ticked during the request. */

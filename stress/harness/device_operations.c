@@ -20,7 +20,7 @@ void trim(struct worker *worker) {
     MUST(treering_trim(world->allocator, device));
     if (world->plan.observed && !world->phase.threaded && world->model.capture_count == 0 &&
         !fault_was_due) {
-        uint64_t free_bytes = model_free_page_bytes(&world->model, device);
+        uint64_t free_bytes = model_idle_page_bytes(&world->model, device);
         REQUIRE(free_bytes == 0, "a trim left %" PRIu64 " bytes in free pages", free_bytes);
     }
 }

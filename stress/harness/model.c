@@ -82,11 +82,14 @@ static void require_allowed(struct model *model, const struct block *block, stru
                 address);
         REQUIRE(!block->pool, "the pool's block at %#" PRIx64 " is outside the pool", address);
     }
+    REQUIRE(!is_kept(model, page->baked_by) || page->baked_lane == block->lanes[0].lane,
+            "the block at %#" PRIx64 " is in a page that a graph of another stream has baked in",
+            address);
     REQUIRE(base == page->home || !(block->pool || model->flags & TREERING_NO_STITCHING),
             "the block at %#" PRIx64 " is stitched, which is not allowed for it", address);
-    REQUIRE(!(model->flags & TREERING_NO_SHARED_PAGES) || page->live_count == 0 ||
-                page->live_base == base,
-            "live blocks reach the page at %#" PRIx64 " through two addresses", page->home);
+    REQUIRE(
+        model->flags == TREERING_SHARED_PAGES || page->live_count == 0 || page->live_base == base,
+        "live blocks reach the page at %#" PRIx64 " through two addresses", page->home);
     uint32_t needed = page->pool & POOL_IS_BACKED
                           ? 1u << block->device
                           : model->devices[block->device].accessible_devices;
@@ -123,6 +126,10 @@ static void on_free(struct device_model *device, const treering_event *event) {
     for (uint64_t address = event->address; address < end;) {
         struct piece piece = pages_find(&device->pages, block->device, address, end - address);
         piece_release(piece, model_subject->last_uses);
+        if (block->baked_by) {
+            piece.page->baked_by = block->baked_by;
+            piece.page->baked_lane = block->lanes[0].lane;
+        }
         address += piece.size_bytes;
     }
     count_live(&device->stats, lower_gauge, block->requested_bytes);
@@ -219,17 +226,41 @@ void model_observe(void *context, const treering_event *event) {
             "event %d carries the wrong totals", event->kind);
 }
 
+static bool is_free(struct model *model, const struct page *page) {
+    bool pooled = page->pool && slot_of(model, page->pool)->open == page->pool;
+    return page->live_count == 0 && !pooled && !(page->pool & POOL_IS_BACKED);
+}
+
 uint64_t model_free_page_bytes(struct model *model, int device) {
     const struct pages *pages = &model->devices[device].pages;
     uint64_t free_bytes = 0;
     for (size_t i = 0; i < pages->count; i++) {
-        const struct page *page = &pages->items[i];
-        bool pooled = page->pool && slot_of(model, page->pool)->open == page->pool;
-        if (page->live_count == 0 && !pooled && !(page->pool & POOL_IS_BACKED)) {
-            free_bytes += page->size_bytes;
-        }
+        free_bytes += is_free(model, &pages->items[i]) ? pages->items[i].size_bytes : 0;
     }
     return free_bytes;
+}
+
+/* A second mapping of the page before could take its place, if that is allowed and fits. */
+static bool stands_in_for_guard(const struct model *model, const struct pages *pages,
+                                const struct page *page) {
+    for (const struct page *before = pages->items; before < pages->items + pages->count; before++) {
+        if (before->home + before->size_bytes == page->home) {
+            return before->live_count > 0 &&
+                   (model->flags & TREERING_NO_STITCHING || before->size_bytes > page->size_bytes);
+        }
+    }
+    return false;
+}
+
+uint64_t model_idle_page_bytes(struct model *model, int device) {
+    const struct pages *pages = &model->devices[device].pages;
+    uint64_t idle_bytes = 0;
+    for (const struct page *page = pages->items; page < pages->items + pages->count; page++) {
+        if (is_free(model, page) && !stands_in_for_guard(model, pages, page)) {
+            idle_bytes += page->size_bytes;
+        }
+    }
+    return idle_bytes;
 }
 
 uint64_t model_available_bytes(struct model *model, int device) {

@@ -67,6 +67,9 @@ void model_reset_peaks(struct device_model *device);
 void model_reset_totals(struct device_model *device);
 /* Bytes of wholly free pages that the allocator is allowed to give back. */
 uint64_t model_free_page_bytes(struct model *model, int device);
+/* The same, without the pages that a block before them may need in order to be read past its end.
+ */
+uint64_t model_idle_page_bytes(struct model *model, int device);
 /* The largest request that must not be refused. */
 uint64_t model_available_bytes(struct model *model, int device);
 

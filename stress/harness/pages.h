@@ -14,6 +14,8 @@ struct page {
     uint64_t size_bytes;
     uint64_t mapped_bytes; /* more than the size where a backing's source rounds up */
     pool_id pool;
+    pool_id baked_by; /* while that pool is kept, the page serves `baked_lane` alone */
+    const struct lane *baked_lane;
     size_t live_count;
     uint64_t live_base; /* the alias through which the latest live block reaches it */
     struct claim *claims;

@@ -146,6 +146,11 @@ void capture_graph(struct worker *worker) {
     struct lane *lane = &worker->graph_lanes[pool->device];
     struct lane *runner = &worker->replay_lanes[pool->device];
     lane_verify(runner);
+    /* Like cuBLAS's: from the heap, and freed while the graph lives. */
+    struct block workspace = plan_block(worker, lane, pooled_size(worker), NULL);
+    workspace.baked_by = pool->id;
+    workspace.lanes[0].reads = false; /* The lane's checks must all be the graph's. */
+    bool has_workspace = one_in(worker->choices, 2) && allocate_block(worker, &workspace, NULL, 0);
     world->model.capture_count++;
     MUST(treering_capture_begin(world->allocator, pool->device));
     lane_begin_capture(lane);
@@ -162,6 +167,9 @@ void capture_graph(struct worker *worker) {
     worker->graph = lane_end_capture(lane);
     MUST(treering_capture_end(world->allocator, pool->device));
     world->model.capture_count--;
+    if (has_workspace) {
+        free_block(worker, &workspace);
+    }
     lane_replay(lane, worker->graph, runner, true);
 }
 

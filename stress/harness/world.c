@@ -10,10 +10,10 @@
 struct plan plan_draw(struct choices *choices) {
     static const unsigned flags[] = {0,
                                      0,
-                                     0,
-                                     TREERING_NO_SHARED_PAGES,
-                                     TREERING_NO_STITCHING,
-                                     TREERING_NO_STITCHING | TREERING_NO_SHARED_PAGES};
+                                     TREERING_SHARED_PAGES,
+                                     TREERING_SHARED_PAGES,
+                                     TREERING_SHARED_PAGES | TREERING_NO_SHARED_PAGES,
+                                     TREERING_NO_STITCHING};
     static const uint64_t capacities_mib[] = {64, 16, 64, 126, 256, 256, 1024, 4096};
     static const uint32_t queue_depths[] = {1000, 1000, 64, 4, 0};
     struct plan plan = {0};
@@ -177,6 +177,7 @@ static void require_nothing_left(void) {
 void bank_totals(struct world *world, int device) {
     treering_stats stats;
     MUST(treering_get_stats(world->allocator, device, &stats));
+    world->has_been_full[device] |= stats.retries > 0;
     world->stitched_allocations += stats.stitched_allocations;
 }
 

@@ -102,6 +102,7 @@ struct world {
     pthread_barrier_t start_line;
     bool has_used_threads;
     uint64_t stitched_allocations;
+    atomic_bool has_been_full[MAX_DEVICES]; /* as of the last time that totals were banked */
     /* A block's generation lies between these two, read before and after its request. */
     atomic_uint ticks_finished, ticks_begun;
     atomic_bool turn_unknown; /* a tick raced with requests, so floor and peak cannot be told */

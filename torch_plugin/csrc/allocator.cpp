@@ -8,7 +8,6 @@
 #include "history.h"
 #include "ipc.h"
 #include "layout.h"
-#include "legacy_memory.h"
 #include "out_of_memory.h"
 #include "page_server.h"
 #include "pools.h"
@@ -26,8 +25,6 @@ void trim(MempoolId_t pool) {
     const history::Cause cause(caching::RecordContext::ALL);
     for (int device = 0; device < devices::count(); device++) {
         if (pool == MempoolId_t{0, 0}) {
-            legacy_memory::give_back(static_cast<DeviceIndex>(device),
-                                     legacy_memory::Occasion::kEmptyCache);
             check(treering_trim(core, device));
         } else {  // a MemPool names itself as it is deleted
             check(treering_trim_pools(core, device));

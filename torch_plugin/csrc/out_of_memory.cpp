@@ -3,7 +3,6 @@
 #include "core.h"
 #include "devices.h"
 #include "history.h"
-#include "legacy_memory.h"
 #include "sites.h"
 
 namespace treering::out_of_memory {
@@ -38,12 +37,8 @@ std::string describe(const treering_request &request, const treering_stats &stat
     text << "Of the allocated memory " << format_size(allocated_bytes)
          << " is allocated by PyTorch, and " << format_size(reserved_bytes - allocated_bytes)
          << " is reserved by PyTorch but unallocated.";
-    const uint64_t legacy_bytes =
-        stats.pool_free_bytes > 0
-            ? legacy_memory::free_bytes(static_cast<DeviceIndex>(request.device))
-            : 0;
-    if (stats.pool_free_bytes > legacy_bytes) {
-        text << " Of that, " << format_size(stats.pool_free_bytes - legacy_bytes)
+    if (stats.pool_free_bytes > 0) {
+        text << " Of that, " << format_size(stats.pool_free_bytes)
              << " is kept for CUDA graphs and MemPools, until they are deleted.";
     }
     return text.str();

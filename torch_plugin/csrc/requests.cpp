@@ -68,18 +68,11 @@ treering_status attempt(treering_request request, void **pointer) {
     return treering_alloc_request(core, &request, pointer);
 }
 
-bool make_room(int device) {
-    const bool freed = free_what_waits();
-    return legacy_memory::give_back(static_cast<DeviceIndex>(device),
-                                    legacy_memory::Occasion::kRefusedRequest) ||
-           freed;
-}
-
 C10_NOINLINE void *recover(const treering_request &request, treering_status status) {
     sources::rethrow_error();
     out_of_memory::refuse_if_absurd(request.size_bytes);
     void *pointer = nullptr;
-    if (status == TREERING_OUT_OF_MEMORY && make_room(request.device)) {
+    if (status == TREERING_OUT_OF_MEMORY && free_what_waits()) {
         status = attempt(request, &pointer);
         if (status != TREERING_OK) {
             sources::rethrow_error();

@@ -42,11 +42,12 @@ class Flags(enum.IntFlag):
     NONE = 0
     NO_STITCHING = 1
     NO_SHARED_PAGES = 2
+    SHARED_PAGES = 4
 
     @classmethod
     def of(cls, settings: Settings) -> "Flags":
         flags = cls.NONE if settings.stitching else cls.NO_STITCHING
-        return flags if settings.shared_pages else flags | cls.NO_SHARED_PAGES
+        return flags | cls.SHARED_PAGES if settings.shared_pages else flags
 
 
 class SizeKind(enum.IntEnum):

@@ -83,7 +83,7 @@ class Settings:
     report: Path | None = None
     trace: Path | None = None
     stitching: bool = True
-    shared_pages: bool = True
+    shared_pages: bool = False
     cache_dir: Path = dataclasses.field(default_factory=_default_cache_dir)
     fail_on_leak: bool = False
     jemalloc: bool = False
@@ -152,7 +152,7 @@ DEFINITIONS = {
             "shared_pages",
             _switch,
             None,
-            "let two blocks use one page through different addresses (default on)",
+            "let two blocks use one page through different addresses (default off)",
         ),
         Definition(
             "cache_dir", _path, "DIR", "where the compiled shim is kept (default ~/.cache/treering)"

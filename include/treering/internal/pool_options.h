@@ -17,6 +17,10 @@ TREERING_API treering_status treering_pool_set_no_split(treering_pool *pool);
 /* Lets the pool's free memory serve other requests of the same stream that would otherwise fail. */
 TREERING_API treering_status treering_pool_set_use_on_oom(treering_pool *pool, bool enabled);
 
+/* No graph uses the pool, so trims, and requests that would otherwise fail, take back its wholly
+ * free segments, and pool_free_bytes leaves it out. It must have a backing. */
+TREERING_API treering_status treering_pool_set_trimmable(treering_pool *pool);
+
 /* Takes exactly this free range of the request's pool, to restore an earlier state of it. The
  * block belongs to the stream that freed the range, whichever the request names. */
 TREERING_API treering_status treering_pool_claim(treering_allocator *allocator,

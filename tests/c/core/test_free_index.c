@@ -44,10 +44,18 @@ TEST(the_tightest_fit_wins_and_then_the_lowest_address) {
 TEST(a_member_of_the_same_class_that_is_too_short_is_passed_over) {
     list(1, 64 * MIB);
     assert_null(tr_index_find(&listing, 64 * MIB + 512));
-    assert_null(tr_index_find_quickly(&listing, 64 * MIB + 512));
     tr_extent *larger = list(2, 900 * MIB);
     assert_ptr_equal(tr_index_find(&listing, 64 * MIB + 512), larger);
-    assert_ptr_equal(tr_index_find_quickly(&listing, 64 * MIB + 512), larger);
+}
+
+TEST(the_extent_that_new_pages_could_lengthen_is_cut_last) {
+    tr_extent gap = {.state = TR_EXTENT_UNMAPPED};
+    tr_extent open_ended = {.size_bytes = 64 * MIB, .after = &gap};
+    tr_index_insert(&listing, &open_ended);
+    assert_ptr_equal(tr_index_find(&listing, 64 * MIB), &open_ended);
+    assert_null(tr_index_find(&listing, 65 * MIB));
+    tr_extent *hole = list(1, 900 * MIB);
+    assert_ptr_equal(tr_index_find(&listing, 64 * MIB), hole);
 }
 
 TEST(only_the_sure_search_reaches_deep_into_a_class) {
@@ -56,7 +64,7 @@ TEST(only_the_sure_search_reaches_deep_into_a_class) {
         list(i, 64 * MIB);
     }
     assert_null(tr_index_find(&listing, fit->size_bytes));
-    assert_ptr_equal(tr_index_find_surely(&listing, fit->size_bytes), fit);
+    assert_ptr_equal(tr_index_search(&listing, fit->size_bytes, SIZE_MAX), fit);
 }
 
 TEST(visits_follow_size_after_resizing_and_removal) {
@@ -77,6 +85,7 @@ int main(void) {
         LISTED(classes_rise_with_size_and_stay_in_range),
         LISTED(the_tightest_fit_wins_and_then_the_lowest_address),
         LISTED(a_member_of_the_same_class_that_is_too_short_is_passed_over),
+        LISTED(the_extent_that_new_pages_could_lengthen_is_cut_last),
         LISTED(only_the_sure_search_reaches_deep_into_a_class),
         LISTED(visits_follow_size_after_resizing_and_removal),
     };

@@ -45,7 +45,8 @@ static void add_span(void *context, const treering_span *span) {
     assert_true(span->starts_segment || span->address == seen->next_address);
     seen->next_address = span->address + span->size_bytes;
     seen->bytes += span->size_bytes;
-    seen->stitched_address += span->stitched ? span->address : 0;
+    seen->stitched_address +=
+        span->stitched && span->state == TREERING_SPAN_LIVE ? span->address : 0;
 }
 
 TEST(a_walk_shows_aliased_bytes_once_at_the_blocks_address) {

@@ -132,6 +132,23 @@ TEST(a_backing_supplies_shared_segments_and_gets_them_back) {
     assert_memory_equal(&seen, (&(calls){1, 1, 1}), sizeof seen);
 }
 
+TEST(a_trimmable_pool_returns_free_segments_and_goes_on) {
+    start(1024 * MIB, 0);
+    calls seen = {0};
+    treering_pool *pool =
+        new_pool(&(treering_backing){backing_allocate, backing_release, backing_finish, &seen});
+    OK(treering_pool_set_trimmable(pool));
+    char *kept = serve(in_pool(pool, 3 * MIB));
+    give(serve(in_pool(pool, 30 * MIB)));
+    assert_int_equal(stats().pool_free_bytes, 0);
+    OK(treering_trim(allocator, 0));
+    assert_ptr_equal(serve(in_pool(pool, 3 * MIB)), kept + 3 * MIB);
+    assert_memory_equal(&seen, (&(calls){2, 1, 0}), sizeof seen);
+    FAILS(treering_pool_set_trimmable(new_pool(NULL)), TREERING_UNSUPPORTED, "backing");
+    finish(NULL); /* while `seen` lives */
+    start(1024 * MIB, 0);
+}
+
 TEST(without_splitting_each_block_has_a_segment) {
     start(1024 * MIB, 0);
     treering_pool *pool = new_pool(NULL);
@@ -154,6 +171,7 @@ int main(void) {
         LISTED(claiming_restores_blocks_at_their_addresses),
         LISTED(a_pool_serves_its_own_device_only),
         LISTED(a_backing_supplies_shared_segments_and_gets_them_back),
+        LISTED(a_trimmable_pool_returns_free_segments_and_goes_on),
         LISTED(without_splitting_each_block_has_a_segment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

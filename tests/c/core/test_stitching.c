@@ -75,12 +75,17 @@ static uint64_t growth_for_two_partial_holes(unsigned flags) {
     return reserved_bytes() - before;
 }
 
-TEST(a_view_uses_partial_pages_at_both_ends) {
-    assert_int_equal(growth_for_two_partial_holes(0), 0);
+TEST(with_shared_pages_a_view_uses_partial_ones_at_both_ends) {
+    assert_int_equal(growth_for_two_partial_holes(TREERING_SHARED_PAGES), 0);
 }
 
-TEST(without_shared_pages_it_uses_whole_ones_only) {
-    assert_int_equal(growth_for_two_partial_holes(TREERING_NO_SHARED_PAGES), 2 * MIB);
+TEST(by_default_it_uses_whole_ones_only) {
+    assert_int_equal(growth_for_two_partial_holes(0), 2 * MIB);
+}
+
+TEST(and_forbidding_shared_pages_overrides_allowing_them) {
+    unsigned both = TREERING_SHARED_PAGES | TREERING_NO_SHARED_PAGES;
+    assert_int_equal(growth_for_two_partial_holes(both), 2 * MIB);
 }
 
 TEST(without_stitching_free_pages_still_serve_a_full_device) {
@@ -114,18 +119,18 @@ TEST(pages_get_fresh_addresses_after_a_trim) {
 }
 
 TEST(the_cache_of_views_is_bounded) {
-    start(65536 * MIB, 0);
     enum { ROUNDS = 600, BLOCK_COUNT = 2 * ROUNDS + 1 };
+    start(4 * MIB * BLOCK_COUNT, 0); /* With room to spare, it would grow instead. */
     static char *blocks[BLOCK_COUNT];
     for (size_t i = 0; i < BLOCK_COUNT; i++) {
-        blocks[i] = take(40 * MIB);
+        blocks[i] = take(4 * MIB);
     }
     for (size_t i = 0; i + 2 < BLOCK_COUNT; i += 2) {
         give(blocks[i]);
         give(blocks[i + 2]);
-        give(take(80 * MIB));
-        blocks[i] = take(40 * MIB);
-        blocks[i + 2] = take(40 * MIB);
+        give(take(8 * MIB));
+        blocks[i] = take(4 * MIB);
+        blocks[i + 2] = take(4 * MIB);
     }
     assert_int_equal(stats().stitched_allocations, ROUNDS);
     assert_int_equal(stats().view_count, 512);
@@ -176,8 +181,9 @@ int main(void) {
         LISTED(scattered_pages_serve_one_request_without_growth),
         LISTED(a_cached_view_serves_any_window_without_the_driver),
         LISTED(a_view_with_a_busy_page_is_not_reused),
-        LISTED(a_view_uses_partial_pages_at_both_ends),
-        LISTED(without_shared_pages_it_uses_whole_ones_only),
+        LISTED(with_shared_pages_a_view_uses_partial_ones_at_both_ends),
+        LISTED(by_default_it_uses_whole_ones_only),
+        LISTED(and_forbidding_shared_pages_overrides_allowing_them),
         LISTED(without_stitching_free_pages_still_serve_a_full_device),
         LISTED(trim_takes_free_pages_out_of_a_view_that_is_in_use),
         LISTED(pages_get_fresh_addresses_after_a_trim),

@@ -207,6 +207,7 @@ static void free_under_work(CUstream stream) {
 
 TEST(others_go_on_while_a_trim_waits_for_the_device) {
     start_three_devices();
+    give(serve((treering_request){.size_bytes = 2 * MIB, .device = 1}));
     tr_cuda.cuCtxSynchronize = stalled_synchronize;
     OK(treering_trim(allocator, 1));
 }

@@ -98,6 +98,13 @@ TEST(unsafe_calls_need_relaxed_mode_but_vmm_calls_do_not) {
     assert_invalidated(stream);
 }
 
+TEST(nothing_may_be_unmapped_even_in_relaxed_mode) {
+    CUdeviceptr address = new_page();
+    CUstream stream = capturing(CU_STREAM_CAPTURE_MODE_RELAXED);
+    BREAKS_RULE(cuMemUnmap(address, PAGE), UNSUPPORTED);
+    assert_invalidated(stream);
+}
+
 typedef struct {
     CUstream to_end; /* Or NULL, to allocate. */
     CUresult result;
@@ -176,6 +183,7 @@ int main(void) {
         CASE(a_replay_faults_on_an_address_that_was_unmapped),
         CASE(nothing_may_wait_for_captured_work_even_in_relaxed_mode),
         CASE(unsafe_calls_need_relaxed_mode_but_vmm_calls_do_not),
+        CASE(nothing_may_be_unmapped_even_in_relaxed_mode),
         CASE(only_a_global_capture_restricts_other_threads),
         CASE(a_forked_stream_is_captured_and_must_be_joined),
         CASE(a_capture_cannot_depend_on_work_outside_it),

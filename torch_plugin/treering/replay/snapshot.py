@@ -165,7 +165,7 @@ def _allocator(snapshot: dict[Any, Any], segments: list[Any]) -> str | None:
         return None
     # treering also calls its segments expandable, but only PyTorch lists how it rounds sizes.
     settings = snapshot.get("allocator_settings") or {}
-    if settings.get("expandable_segments") and settings.get("roundup_power2_divisions") == {}:
+    if settings.get("roundup_power2_divisions") == {}:
         return "treering"
     return "expandable" if any(segment.get("is_expandable") for segment in segments) else "native"
 

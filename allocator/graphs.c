@@ -1,0 +1,27 @@
+#include "graphs.h"
+
+#include "private_pool.h"
+
+void tr_graphs_note_capture_end(tr_heap *heap) {
+    bool has_pool = false;
+    for (treering_pool *pool = heap->pools; pool; pool = pool->next) {
+        if (!pool->released && !pool->trimmable) {
+            pool->baked_in_serial = heap->vmm.serial;
+            has_pool = true;
+        }
+    }
+    heap->baked_in_serial = heap->vmm.serial;
+    /* Nothing will tell when a graph without a pool is gone. */
+    if (!has_pool) {
+        heap->always_baked_in_serial = heap->vmm.serial;
+    }
+}
+
+void tr_graphs_forget_released(tr_heap *heap) {
+    heap->baked_in_serial = heap->always_baked_in_serial;
+    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
+        if (!pool->released) {
+            heap->baked_in_serial = tr_max(heap->baked_in_serial, pool->baked_in_serial);
+        }
+    }
+}

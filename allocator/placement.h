@@ -1,0 +1,26 @@
+/* The ways to place a block for which the fast path found no room. refill.c decides how hard to
+ * try.
+ */
+#ifndef TR_PLACEMENT_H
+#define TR_PLACEMENT_H
+
+#include "heap.h"
+
+typedef struct tr_want {
+    tr_heap *heap;
+    tr_lane *lane;
+    uint64_t size_bytes;
+    bool small;
+    bool tight; /* memory was refused: look at everything, and ask for no more than is needed */
+    bool grows; /* the policy has chosen to grow in place */
+    tr_extent *block;
+} tr_want;
+
+/* In the pages and views that there are. Leaves the block NULL if none serves. */
+treering_status tr_place_as_it_is(tr_want *want);
+/* After that, in new pages or a new view. This and the next need the context's scope. */
+treering_status tr_place_with_driver(tr_want *want);
+/* The last resort: a hole among blocks of the other size. */
+treering_status tr_place_among_other_kind(tr_want *want);
+
+#endif

@@ -1,0 +1,160 @@
+/* What the heap asks of the driver, and where it puts blocks to keep that low. */
+#include <stdlib.h>
+
+#include "support.h"
+
+#define GIB (1024 * MIB)
+
+static double driver_ms(void) {
+    return (double)treering_sim_get_counts().modelled_ns / 1e6;
+}
+
+/* Expandable segments create, map and open 20 MiB at a time, for 69 microseconds. */
+static double allowed_ms(void) {
+    return 2 * (double)reserved_bytes() / (20 * MIB) * 0.069 + 100;
+}
+
+TEST(a_request_that_fills_the_device_gets_large_pages) {
+    start(80 * GIB, 0);
+    take(78 * GIB);
+    assert_true(driver_ms() <= allowed_ms());
+}
+
+TEST(a_request_that_cannot_fit_makes_no_page_and_keeps_the_cache) {
+    start(80 * GIB, 0);
+    take(20 * GIB);
+    give(take(GIB));
+    uint64_t before_bytes = reserved_bytes();
+    double before_ms = driver_ms();
+    void *pointer = NULL;
+    FAILS(treering_alloc(allocator, 0, 70 * GIB, NULL, &pointer), TREERING_OUT_OF_MEMORY,
+          "no room");
+    assert_true(driver_ms() == before_ms);
+    assert_int_equal(reserved_bytes(), before_bytes);
+}
+
+/* Returns the driver time. */
+static double serve_sizes_that_never_repeat(bool ticks) {
+    enum { SLOTS = 128 };
+    char *blocks[SLOTS] = {0};
+    unsigned seed = 1;
+    for (int turn = 0; turn < 20000; turn++) {
+        char *old = blocks[turn % SLOTS];
+        blocks[turn % SLOTS] = take(4 * MIB + (size_t)rand_r(&seed) % (120 * MIB));
+        give(old);
+        if (ticks && turn % SLOTS == 0) {
+            treering_tick(allocator);
+        }
+    }
+    return driver_ms();
+}
+
+TEST(sizes_that_never_repeat_stay_within_the_budget_whether_or_not_it_ticks) {
+    start(80 * GIB, 0);
+    double ticking_ms = serve_sizes_that_never_repeat(true);
+
+    assert_int_not_equal(stats().stitched_allocations, 0);
+    assert_true(ticking_ms <= allowed_ms());
+    finish(NULL);
+    start(80 * GIB, 0);
+    assert_true(serve_sizes_that_never_repeat(false) == ticking_ms);
+}
+
+TEST(a_refusal_changes_nothing_that_follows) {
+    start(80 * GIB, 0);
+    take(MIB);
+    double unrefused_ms = serve_sizes_that_never_repeat(false);
+    finish(NULL);
+    start(80 * GIB, 0);
+    take(MIB);
+    assert_int_equal(treering_alloc(allocator, 0, 80 * GIB, NULL, &(void *){0}),
+                     TREERING_OUT_OF_MEMORY);
+    assert_true(serve_sizes_that_never_repeat(false) == unrefused_ms);
+}
+
+TEST(a_cache_that_grows_by_concatenation_slides_along_unstitched) {
+    enum { LAYERS = 48 };
+    start(80 * GIB, 0);
+    char *caches[LAYERS] = {0};
+    size_t size_bytes = 32 * MIB;
+    for (; size_bytes < 96 * MIB; size_bytes += MIB / 4) {
+        for (size_t layer = 0; layer < LAYERS; layer++) {
+            char *old = caches[layer];
+            caches[layer] = take(size_bytes);
+            give(old);
+        }
+    }
+    assert_int_equal(stats().stitched_allocations, 0);
+    assert_true(reserved_bytes() <= (LAYERS + 4) * size_bytes);
+}
+
+TEST(small_survivors_stay_out_of_the_room_of_large_blocks) {
+    start(80 * GIB, 0);
+    for (int step = 0; step < 200; step++) {
+        give(take(GIB));
+        take(MIB);
+    }
+    assert_int_equal(stats().stitched_allocations, 0);
+    assert_true(reserved_bytes() <= GIB + 210 * MIB);
+}
+
+TEST(but_small_blocks_move_in_once_the_large_ones_have_left) {
+    start(80 * GIB, 0);
+    give(take(GIB));
+    for (int i = 0; i < 1000; i++) {
+        take(MIB);
+    }
+    assert_in_range(reserved_bytes(), GIB, GIB + 16 * MIB);
+    assert_true(stats().reserved_bytes[TREERING_SMALL].current >= 1000 * MIB);
+}
+
+TEST(a_small_block_in_a_large_page_counts_as_reserved_for_small_ones) {
+    start(8 * MIB, 0);
+    take(7 * MIB);
+    char *small = take(4096);
+    assert_int_equal(stats().reserved_bytes[TREERING_SMALL].current, 4096);
+    give(small);
+    assert_int_equal(stats().reserved_bytes[TREERING_SMALL].current, 0);
+}
+
+TEST(another_stream_leaves_holes_without_a_whole_page_where_they_are) {
+    start(GIB, 0);
+    char *kept[64];
+    make_holes(kept, 64, 4096);
+    serve(request_for(4 * MIB, new_stream()));
+    assert_in_range(take(4096), kept[0] - 4096, kept[63]);
+}
+
+TEST(the_gap_that_a_trim_leaves_is_filled_in_place) {
+    start(80 * GIB, 0);
+    take(GIB + 4096);
+    char *middle = take(100 * MIB);
+    take(GIB);
+    give(middle);
+    OK(treering_trim(allocator, 0));
+    assert_ptr_equal(take(100 * MIB), middle);
+}
+
+TEST(a_trim_with_nothing_to_release_does_not_wait) {
+    start(GIB, 0);
+    take(3 * MIB);
+    OK(treering_trim(allocator, 0));
+    assert_int_equal(treering_sim_get_counts().device_synchronizations, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        LISTED(a_request_that_fills_the_device_gets_large_pages),
+        LISTED(a_request_that_cannot_fit_makes_no_page_and_keeps_the_cache),
+        LISTED(sizes_that_never_repeat_stay_within_the_budget_whether_or_not_it_ticks),
+        LISTED(a_refusal_changes_nothing_that_follows),
+        LISTED(a_cache_that_grows_by_concatenation_slides_along_unstitched),
+        LISTED(small_survivors_stay_out_of_the_room_of_large_blocks),
+        LISTED(but_small_blocks_move_in_once_the_large_ones_have_left),
+        LISTED(a_small_block_in_a_large_page_counts_as_reserved_for_small_ones),
+        LISTED(another_stream_leaves_holes_without_a_whole_page_where_they_are),
+        LISTED(the_gap_that_a_trim_leaves_is_filled_in_place),
+        LISTED(a_trim_with_nothing_to_release_does_not_wait),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,124 @@
+/* Every block can be read a little past its end. */
+#include <stdlib.h>
+
+#include "support.h"
+
+/* The simulator counts a read of unmapped addresses as a violation, which fails the test. */
+static void read_past(const char *block, size_t size_bytes) {
+    static char behind[TREERING_READABLE_BYTES];
+    OK(cuMemcpyDtoH(behind, (uintptr_t)block + size_bytes, sizeof behind));
+}
+
+TEST(a_tiny_job_pays_no_memory_for_that) {
+    start(1024 * MIB, 0);
+    read_past(take(10 * MIB), 10 * MIB);
+    read_past(take(MIB), MIB);
+    read_past(take(MIB), MIB);
+    assert_int_equal(reserved_bytes(), 12 * MIB);
+}
+
+TEST(nor_does_a_block_that_fills_the_device) {
+    start(512 * MIB, 0);
+    read_past(take(512 * MIB), 512 * MIB);
+}
+
+TEST(in_a_large_heap_the_blocks_stay_neighbours) {
+    start(4096 * MIB, 0);
+    char *first = take(512 * MIB);
+    read_past(first, 512 * MIB);
+    assert_ptr_equal(take(512 * MIB), first + 512 * MIB);
+    assert_int_equal(reserved_bytes(), 1026 * MIB);
+}
+
+TEST(without_stitching_it_takes_a_page_and_no_alias) {
+    start(1024 * MIB, TREERING_NO_STITCHING);
+    read_past(take(10 * MIB), 10 * MIB);
+    treering_sim_counts counts = treering_sim_get_counts();
+    assert_int_equal(counts.live_mappings, counts.live_handles);
+}
+
+TEST(a_trim_returns_the_page_behind_a_block_and_guards_it) {
+    start(4096 * MIB, 0);
+    char *kept = take(512 * MIB);
+    give(take(512 * MIB));
+    OK(treering_trim(allocator, 0));
+    read_past(kept, 512 * MIB);
+    assert_int_equal(reserved_bytes(), 512 * MIB);
+    give(kept);
+    OK(treering_trim(allocator, 0));
+    assert_int_equal(treering_sim_get_counts().live_mappings, 0);
+}
+
+TEST(a_stitched_block_is_covered_even_in_a_view_that_loses_pages) {
+    start(1024 * MIB, 0);
+    char *kept[8];
+    make_holes(kept, 8, 4 * MIB);
+    char *whole = take(32 * MIB);
+    read_past(whole, 32 * MIB);
+    give(whole);
+    assert_ptr_equal(take(8 * MIB), whole);
+    OK(treering_trim(allocator, 0));
+    read_past(whole, 8 * MIB);
+}
+
+TEST(a_peer_can_read_past_the_end_too) {
+    start(1024 * MIB, 0);
+    char *block = take(4 * MIB);
+    OK(treering_enable_peer_access(allocator, 0, 1));
+    treering_sim_location location;
+    assert_true(treering_sim_locate((uintptr_t)block + 4 * MIB, &location));
+    assert_int_equal(location.accessible_devices, 3);
+}
+
+static void churn_near_boundaries(unsigned flags) {
+    enum { SLOTS = 48 };
+    start(65536 * MIB, flags);
+    treering_pool *pool = NULL;
+    OK(treering_pool_create(allocator, 0, NULL, NULL, &pool));
+    char *blocks[SLOTS] = {0};
+    size_t sizes[SLOTS] = {0};
+    unsigned seed = 1;
+    for (int turn = 0; turn < 3000; turn++) {
+        size_t slot = (size_t)rand_r(&seed) % SLOTS;
+        give(blocks[slot]);
+        sizes[slot] = (MIB / 2 << rand_r(&seed) % 9) - (size_t)512 * (rand_r(&seed) % 8 == 0);
+        blocks[slot] =
+            serve((treering_request){.size_bytes = sizes[slot], .pool = slot % 8 ? NULL : pool});
+        if (turn % 50 == 0) {
+            OK(treering_trim(allocator, 0));
+        }
+        for (size_t i = 0; i < SLOTS; i++) {
+            if (blocks[i] && (i == slot || turn % 50 == 0)) {
+                read_past(blocks[i], sizes[i]);
+            }
+        }
+    }
+}
+
+TEST(so_is_every_block_of_a_heap_that_is_trimmed_and_refilled) {
+    churn_near_boundaries(0);
+}
+
+TEST(with_shared_pages_too) {
+    churn_near_boundaries(TREERING_SHARED_PAGES);
+}
+
+TEST(and_without_stitching) {
+    churn_near_boundaries(TREERING_NO_STITCHING);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        LISTED(a_tiny_job_pays_no_memory_for_that),
+        LISTED(nor_does_a_block_that_fills_the_device),
+        LISTED(in_a_large_heap_the_blocks_stay_neighbours),
+        LISTED(without_stitching_it_takes_a_page_and_no_alias),
+        LISTED(a_trim_returns_the_page_behind_a_block_and_guards_it),
+        LISTED(a_stitched_block_is_covered_even_in_a_view_that_loses_pages),
+        LISTED(a_peer_can_read_past_the_end_too),
+        LISTED(so_is_every_block_of_a_heap_that_is_trimmed_and_refilled),
+        LISTED(with_shared_pages_too),
+        LISTED(and_without_stitching),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
