@@ -26,6 +26,7 @@ if(TREERING_BUILD_TESTS)
     SOURCES ${PROJECT_SOURCE_DIR}/tests/c/core/test_released_api.c
     LIBRARIES treering treering_simulator)
   target_include_directories(core_free_index PRIVATE .)
+  target_include_directories(core_graphs PRIVATE .)
   target_include_directories(core_streams PRIVATE .)
   target_include_directories(core_waiting PRIVATE .)
 endif()

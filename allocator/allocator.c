@@ -51,6 +51,7 @@ static treering_status add_device(treering_allocator *allocator, int ordinal) {
     }
     device->allocator = allocator;
     device->heap.listen = tr_announce;
+    device->heap.vmm.unmap_holds = &allocator->unmap_holds[ordinal];
     device->heap.vmm.generation = &allocator->ledger.generation;
     treering_status status;
     if ((status =
@@ -167,6 +168,7 @@ static treering_status count_capture(treering_allocator *allocator, int ordinal,
         allocator->capture_counts[ordinal]++;
     } else if (allocator->capture_counts[ordinal] > 0) {
         allocator->capture_counts[ordinal]--;
+        allocator->unmap_holds[ordinal]--;
     } else {
         status = TR_FAIL(TREERING_INVALID_ARGUMENT, "no capture has begun on device %d", ordinal);
     }
@@ -188,26 +190,37 @@ static bool may_disturb_capture(tr_device *device, int ordinal) {
     return disturbs;
 }
 
-treering_status treering_capture_begin(treering_allocator *allocator, int ordinal) {
-    treering_status status = count_capture(allocator, ordinal, true);
-    for (uint64_t rest = status ? 0 : allocator->open_devices; rest; rest &= rest - 1) {
+static void wait_until_undisturbed(treering_allocator *allocator, int ordinal) {
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
         unsigned pauses = 0;
         while (may_disturb_capture(allocator->devices[tr_lowest_bit(rest)], ordinal)) {
             tr_lock_back_off(&pauses);
         }
+    }
+}
+
+treering_status treering_capture_begin(treering_allocator *allocator, int ordinal) {
+    treering_status status = count_capture(allocator, ordinal, true);
+    if (!status) {
+        wait_until_undisturbed(allocator, ordinal);
+        allocator->unmap_holds[ordinal]++;
+        wait_until_undisturbed(allocator, ordinal); /* for a rollback that began in between */
     }
     return status;
 }
 
 /* Comes before the capture stops counting, so that there is no moment in which pages could move. */
 static void note_capture_end(treering_allocator *allocator, int ordinal) {
-    tr_device *device = NULL;
-    tr_lock *visit = NULL;
-    if (!tr_device_visit_if_open(allocator, ordinal, &device, &visit) && device) {
-        if (tr_streams_capturing(&device->heap.streams)) {
-            tr_graphs_note_capture_end(&device->heap);
+    if (check_target(allocator, ordinal) || !allocator->capture_counts[ordinal]) {
+        return;
+    }
+    for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
+        tr_device *device = allocator->devices[tr_lowest_bit(rest)];
+        tr_lock *visit = tr_book_visit(device->book);
+        if (visit) {
+            tr_graphs_note_capture_end(&device->heap, ordinal);
+            tr_lock_release(visit);
         }
-        tr_lock_release(visit);
     }
 }
 

@@ -37,6 +37,8 @@ struct treering_allocator {
     } observers[TR_MOST_OBSERVERS];
     uint64_t limits[TREERING_MAX_DEVICES];
     _Atomic unsigned capture_counts[TREERING_MAX_DEVICES];
+    /* The same, but raised only once a trim that was under way has finished unmapping. */
+    _Atomic unsigned unmap_holds[TREERING_MAX_DEVICES];
 };
 
 TR_RARE treering_status tr_device_open(treering_allocator *allocator, int ordinal,

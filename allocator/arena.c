@@ -24,7 +24,7 @@ static tr_extent *link_region(tr_arena *arena, tr_region *region, tr_extent_stat
                                  .region = region,
                                  .state = state};
     region->arena = arena;
-
+    region->serial = ++arena->vmm->serial;
     region->next = arena->regions;
     arena->regions = region;
     return region->first;
@@ -156,7 +156,8 @@ static treering_status create_page(tr_region *region, uint64_t address, uint64_t
     }
     page->address = address;
     page->size_bytes = size_bytes;
-    page->serial = ++vmm->serial;
+    /* A graph bakes in addresses, so one that is used again counts as old. */
+    page->serial = address < region->fresh_address ? region->serial : ++vmm->serial;
     point_granules_at(region, page, page);
     region->mapped_bytes += size_bytes;
     return TREERING_OK;
@@ -201,6 +202,7 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
         release_pages(gap->region, gap->address, created_end);
         return status;
     }
+    gap->region->fresh_address = tr_max(gap->region->fresh_address, end);
     *extent = tr_extent_take_front(arena->records, gap, growth->size_bytes);
     (*extent)->state = TR_EXTENT_FREE;
     (*extent)->epoch = 0;
@@ -262,7 +264,7 @@ treering_status tr_arena_grant(tr_arena *arena) {
         }
         for (const tr_extent *guard = region->first; guard && !status; guard = guard->after) {
             if (guard->state == TR_EXTENT_GUARD) {
-                status = tr_vmm_grant(arena->vmm, guard->address, guard->size_bytes, 1);
+                status = tr_vmm_grant_reading(arena->vmm, guard->address, guard->size_bytes);
             }
         }
     }
@@ -286,7 +288,7 @@ void tr_arena_bequeath(tr_arena *arena, tr_arena *heir) {
 void tr_arena_drop_empty_regions(tr_arena *arena) {
     for (tr_region *region = arena->regions, *next; region; region = next) {
         next = region->next;
-        if (region->mapped_bytes == 0) {
+        if (region->mapped_bytes == 0 && region->serial > arena->vmm->baked_in_serial) {
             drop_region(arena, region);
         }
     }

@@ -53,7 +53,7 @@ static tr_range movable(const tr_loan *loan, lender *from, const tr_extent *exte
     if (!from->quiet_epoch) {
         from->quiet_epoch = poll_others(loan->heap, loan->lane, from->lane->epoch);
     }
-    if (extent->epoch > from->quiet_epoch || (0 && !loan->thorough)) {
+    if (extent->epoch > from->quiet_epoch) {
         return (tr_range){0};
     }
     uint64_t baked_in = tr_graphs_baked_in(loan->heap);

@@ -2,7 +2,7 @@
  * addresses.
  *
  * Where one would, and another page would cost too much, the page that it ends in is mapped once
- * more right behind it. Such a guard takes no memory, and nothing depends on what is read there.
+ * more right behind it. Such a guard takes no memory, and is read-only so that it can harm none.
  * This file has the guards of arenas, and views.c those of views. All need the context's scope.
  */
 #ifndef TR_GUARDS_H

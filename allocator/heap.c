@@ -130,7 +130,7 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
     heap->records.record_bytes = sizeof(tr_extent);
     heap->uses.record_bytes = sizeof(tr_use);
     heap->views.vmm = &heap->vmm;
-    heap->vmm.capture_count = &capture_counts[device];
+
     tr_scope scope;
     treering_status status;
     if ((status = tr_vmm_open(&heap->vmm, device)) ||
@@ -148,7 +148,7 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
 }
 
 void tr_heap_close(tr_heap *heap) {
-    heap->vmm.capture_count = NULL; /* there is no later to put anything off to */
+    heap->vmm.unmap_holds = NULL; /* there is no later to put anything off to */
     tr_scope scope;
     bool driver_works = heap->vmm.context.handle && !tr_scope_enter(&scope, &heap->vmm.context);
     /* Other devices' streams may be using the memory too. A failure is worth a second try. */

@@ -65,7 +65,7 @@ struct tr_heap {
     uint64_t ceiling_bytes; /* what it holds and what the device had free, when last asked */
     uint64_t ceiling_due;   /* the count of mappings at which to ask again */
     bool capture_ended;     /* set by a visitor: waits that a request had to skip may work now */
-    uint64_t baked_in_serial, always_baked_in_serial; /* see graphs.h */
+    uint64_t always_baked_in_serial; /* see graphs.h */
     tr_policy policy;
     tr_listener *listen;
     tr_vmm vmm;
@@ -130,14 +130,14 @@ static inline void tr_heap_count_placement(tr_heap *heap, const tr_extent *block
 }
 
 TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
-    bool small = tr_is_small(requested_bytes);
+    bool small = tr_is_small(tr_block_bytes(requested_bytes));
     block->state = TR_EXTENT_LIVE;
     block->uses = NULL;
     block->requested_bytes = requested_bytes;
     block->lane->stream->reference_count++;
-    tr_usage_add(&heap->usage, TR_BLOCKS, small, 1);
-    tr_usage_add(&heap->usage, TR_REQUESTED_BYTES, small, requested_bytes);
-    tr_usage_add(&heap->usage, TR_ALLOCATED_BYTES, small, tr_block_bytes(requested_bytes));
+    tr_usage_add_live(&heap->usage, TR_BLOCKS, small, 1);
+    tr_usage_add_live(&heap->usage, TR_REQUESTED_BYTES, small, requested_bytes);
+    tr_usage_add_live(&heap->usage, TR_ALLOCATED_BYTES, small, tr_block_bytes(requested_bytes));
     if (TR_UNLIKELY(tr_usage_now(&heap->usage, TR_PENDING_BLOCKS))) {
         tr_usage_note_active_peak(&heap->usage);
     }

@@ -86,6 +86,17 @@ static bool can_guard(const tr_heap *heap, const tr_region *region, tr_range gap
            tr_guard_bytes(region, gap.start) <= tr_range_bytes(gap);
 }
 
+/* The gap behind borrowed pages is their lender's, and so is a page that is put there. */
+static treering_status fill_start_of(tr_heap *heap, treering_pool *pool, tr_extent *gap, bool exact,
+                                     tr_extent **joined) {
+    tr_lane *lane = pool ? pool->lanes : heap->lanes;
+    while (gap->index != &lane->arenas[false].gaps && gap->index != &lane->arenas[true].gaps) {
+        lane = lane->next;
+    }
+    bool small = gap->index == &lane->arenas[true].gaps;
+    return tr_pages_add(heap, lane, small, (tr_site){gap, 1}, exact, joined);
+}
+
 treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit,
                                    uint64_t size_bytes, bool exact) {
     uint64_t address = (*fit)->address;
@@ -103,8 +114,7 @@ treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit
     tr_extent *joined = NULL;
     treering_status status = TREERING_OK;
     if (tr_gap_room_bytes(gap)) {
-        status = tr_pages_add(heap, lane, small, (tr_site){gap, 1}, cover != TR_COVER_USUAL_PAGE,
-                              &joined);
+        status = fill_start_of(heap, lane->pool, gap, cover != TR_COVER_USUAL_PAGE, &joined);
     }
     if (joined && joined->address == address) {
         *fit = joined;
@@ -207,5 +217,5 @@ void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes, bool exact) {
             }
         }
     }
-    tr_views_evict_idle(&heap->views, job.quiet_epoch, UINT64_MAX);
+    tr_views_evict_idle(&heap->views, job.quiet_epoch, tr_graphs_baked_in(heap), true);
 }

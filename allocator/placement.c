@@ -1,6 +1,7 @@
 #include "placement.h"
 
 #include "borrow.h"
+#include "graphs.h"
 #include "pages.h"
 #include "private_pool.h"
 #include "stitch.h"
@@ -96,7 +97,8 @@ static treering_status grow(tr_want *want, tr_site site) {
     return status ? status : cut(want, fit);
 }
 
-/* Pages that were made while there was room can be too coarse once there is none. */
+/* Pages that were made while there was room can be too coarse once there is none. A graph
+ * may still use free ones, though, and PyTorch would not release them here. */
 static void replace_coarse_pages(const tr_want *want, const tr_facts *facts) {
     uint64_t lost_bytes = want->heap->views.wasted_bytes;
     uint64_t page_bytes = 0;
@@ -110,7 +112,8 @@ static void replace_coarse_pages(const tr_want *want, const tr_facts *facts) {
             page_bytes = tr_max(page_bytes, page->size_bytes);
         }
     }
-    if (tr_policy_wants_finer_pages(&want->heap->policy, facts, lost_bytes, page_bytes)) {
+    if (!tr_graphs_baked_in(want->heap) &&
+        tr_policy_wants_finer_pages(&want->heap->policy, facts, lost_bytes, page_bytes)) {
         tr_trim_heap(want->heap);
     }
 }

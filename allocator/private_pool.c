@@ -172,9 +172,14 @@ treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t si
     return TREERING_OK;
 }
 
-bool tr_pools_can_trim(const tr_heap *heap) {
+static bool is_due(const treering_pool *pool, tr_trim_scope scope) {
+    return pool->released ||
+           (scope != TR_TRIM_RELEASED && pool->trimmable && tr_pages_any_free(pool->lanes));
+}
+
+bool tr_pools_can_trim(const tr_heap *heap, tr_trim_scope scope) {
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        if (pool->released || (pool->trimmable && tr_pages_any_free(pool->lanes))) {
+        if (is_due(pool, scope)) {
             return true;
         }
     }
@@ -195,10 +200,10 @@ static void release_free_segments(tr_lane *lane, bool small) {
     }
 }
 
-void tr_pools_trim(tr_heap *heap, bool exact) {
+void tr_pools_trim(tr_heap *heap, tr_trim_scope scope) {
     for (treering_pool *pool = heap->pools, *next; pool; pool = next) {
         next = pool->next;
-        if (!pool->released && !pool->trimmable) {
+        if (!is_due(pool, scope)) {
             continue;
         }
         for (tr_lane *lane = pool->lanes; lane && pool->backing.allocate; lane = lane->next) {
@@ -206,7 +211,7 @@ void tr_pools_trim(tr_heap *heap, bool exact) {
             release_free_segments(lane, true);
         }
         if (!pool->backing.allocate) {
-            tr_pages_release_quiet(heap, pool->lanes, exact);
+            tr_pages_release_quiet(heap, pool->lanes, scope == TR_TRIM_ALL_EXACTLY);
         }
         if (pool->released && pool->reserved_bytes == 0) {
             tr_pool_destroy(pool);

@@ -39,9 +39,10 @@ treering_status tr_pool_add_segment(tr_lane *lane, uint64_t size_bytes, bool exa
 treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t size_bytes,
                               tr_extent **block);
 
-/* Whether a pool is released, or is trimmable and has a free segment. */
-bool tr_pools_can_trim(const tr_heap *heap);
+/* Released pools are always trimmed, and trimmable ones along with the heap. */
+typedef enum tr_trim_scope { TR_TRIM_RELEASED, TR_TRIM_ALL, TR_TRIM_ALL_EXACTLY } tr_trim_scope;
+bool tr_pools_can_trim(const tr_heap *heap, tr_trim_scope scope);
 /* A graph may have been launched on any stream, so the whole device must have been waited for. */
-void tr_pools_trim(tr_heap *heap, bool exact);
+void tr_pools_trim(tr_heap *heap, tr_trim_scope scope);
 
 #endif

@@ -24,8 +24,8 @@ static treering_status map_one_page_twice(tr_vmm *vmm) {
                !(status = tr_vmm_map(vmm, address + mapped * page_bytes, page_bytes, handle))) {
             mapped++;
         }
-        if (!status) {
-            status = tr_vmm_grant(vmm, address, 2 * page_bytes, 2);
+        if (!status && !(status = tr_vmm_grant(vmm, address, page_bytes, 1))) {
+            status = tr_vmm_grant_reading(vmm, address + page_bytes, page_bytes);
         }
         tr_vmm_unmap(vmm, address, mapped * page_bytes, mapped);
         tr_vmm_release(vmm, handle);

@@ -25,6 +25,8 @@ typedef struct tr_region {
     uint64_t address;
     uint64_t size_bytes;
     uint64_t mapped_bytes;
+    uint64_t serial;
+    uint64_t fresh_address; /* no page has been here, or further on */
     tr_extent *first;
     tr_page **pages; /* by granule; NULL in a segment that a pool's backing supplied */
     unsigned granule_bits;

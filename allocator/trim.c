@@ -9,13 +9,13 @@
 
 static void release_from_heap(tr_heap *heap, bool exact) {
     tr_views_evict_idle(&heap->views, tr_streams_quiet_epoch(&heap->streams, NULL),
-                        tr_graphs_baked_in(heap));
+                        tr_graphs_baked_in(heap), false);
     tr_pages_release_quiet(heap, heap->lanes, exact);
 }
 
 static bool has_anything_to_release(const tr_heap *heap) {
     return tr_usage_now(&heap->usage, TR_PENDING_BLOCKS) || tr_pages_any_free(heap->lanes) ||
-           tr_pools_can_trim(heap);
+           tr_pools_can_trim(heap, TR_TRIM_ALL);
 }
 
 /* Like PyTorch's empty_cache, it waits for the whole device if there is something to release, and
@@ -34,7 +34,7 @@ treering_status tr_trim(tr_heap *heap) {
         tr_finish_pending(heap, true);
         tr_graphs_forget_released(heap);
         release_from_heap(heap, false);
-        tr_pools_trim(heap, false);
+        tr_pools_trim(heap, TR_TRIM_ALL);
     }
     tr_forget_unused_streams(heap, heap->recent_lane->stream);
     tr_vmm_retry_refused(&heap->vmm);
@@ -44,8 +44,8 @@ treering_status tr_trim(tr_heap *heap) {
     return status;
 }
 
-static treering_status trim_pools(tr_heap *heap, bool exact) {
-    if (!tr_pools_can_trim(heap) || tr_streams_capturing(&heap->streams)) {
+static treering_status trim_pools(tr_heap *heap, tr_trim_scope which) {
+    if (!tr_pools_can_trim(heap, which) || tr_streams_capturing(&heap->streams)) {
         return TREERING_OK;
     }
     tr_scope scope;
@@ -56,14 +56,14 @@ static treering_status trim_pools(tr_heap *heap, bool exact) {
     if (!(status = tr_streams_synchronize(&heap->streams))) {
         tr_finish_pending(heap, false);
         tr_graphs_forget_released(heap);
-        tr_pools_trim(heap, exact);
+        tr_pools_trim(heap, which);
     }
     tr_scope_leave(&scope);
     return status;
 }
 
 treering_status tr_trim_pools(tr_heap *heap) {
-    return trim_pools(heap, false);
+    return trim_pools(heap, TR_TRIM_RELEASED);
 }
 
 void tr_trim_heap(tr_heap *heap) {
@@ -77,7 +77,7 @@ void tr_trim_for_request(tr_heap *heap) {
     if (tr_streams_capturing(&heap->streams)) {
         return;
     }
-    trim_pools(heap, true);
+    trim_pools(heap, TR_TRIM_ALL_EXACTLY);
     tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
     release_from_heap(heap, true);
     tr_views_unreserve_retired(&heap->views);

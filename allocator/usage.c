@@ -1,5 +1,7 @@
 #include "usage.h"
 
+#include <string.h>
+
 static void note_joint_peak(tr_meters *pending, const tr_meters *live) {
     for (int kind = 0; kind < TREERING_KIND_COUNT; kind++) {
         tr_meter *meter = &pending->of[kind];
@@ -33,7 +35,12 @@ static treering_gauge read_active(const tr_meter *live, const tr_meter *pending)
 }
 
 void tr_usage_read(const tr_usage *usage, treering_stats *stats) {
-    const tr_meters *meters = usage->meters;
+    tr_meters meters[TR_QUANTITY_COUNT];
+    memcpy(meters, usage->meters, sizeof meters);
+    for (int live = TR_BLOCKS; live <= TR_ALLOCATED_BYTES; live++) {
+        tr_meter *of = meters[live].of;
+        of[TREERING_ALL].added = of[TREERING_SMALL].added + of[TREERING_LARGE].added;
+    }
     for (int kind = 0; kind < TREERING_KIND_COUNT; kind++) {
         stats->blocks[kind] = read_meter(&meters[TR_BLOCKS].of[kind]);
         stats->requested_bytes[kind] = read_meter(&meters[TR_REQUESTED_BYTES].of[kind]);

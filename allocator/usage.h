@@ -8,7 +8,7 @@
 
 typedef struct tr_meter {
     uint64_t current, peak;
-    uint64_t added;    /* since the totals were reset */
+    uint64_t added;    /* since the totals were reset; for blocks, of each kind but not of all */
     uint64_t baseline; /* `current` at that time */
 } tr_meter;
 
@@ -45,10 +45,23 @@ TR_INLINE uint64_t tr_usage_now(const tr_usage *usage, enum tr_quantity quantity
     return usage->meters[quantity].of[TREERING_ALL].current;
 }
 
-TR_INLINE void tr_meter_raise(tr_meter *meter, uint64_t amount) {
+TR_INLINE void tr_meter_lift(tr_meter *meter, uint64_t amount) {
     meter->current += amount;
+    if (TR_UNLIKELY(meter->current > meter->peak)) {
+        meter->peak = meter->current;
+    }
+}
+
+TR_INLINE void tr_meter_raise(tr_meter *meter, uint64_t amount) {
     meter->added += amount;
-    meter->peak = tr_max(meter->peak, meter->current);
+    tr_meter_lift(meter, amount);
+}
+
+/* For the three quantities of live blocks, which never shift between kinds. */
+TR_INLINE void tr_usage_add_live(tr_usage *usage, enum tr_quantity quantity, bool small,
+                                 uint64_t amount) {
+    tr_meter_lift(&usage->meters[quantity].of[TREERING_ALL], amount);
+    tr_meter_raise(&usage->meters[quantity].of[tr_size_kind(small)], amount);
 }
 
 TR_INLINE void tr_usage_add(tr_usage *usage, enum tr_quantity quantity, bool small,

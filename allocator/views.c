@@ -195,7 +195,11 @@ void tr_views_evict(tr_views *views, tr_view *view) {
 }
 
 static bool is_idle(const tr_view *view, uint64_t kept_serial) {
-    return view->block_count == 0 && (view->torn || view->serial > kept_serial);
+    bool kept = false;
+    for (size_t i = 0; view->serial <= kept_serial && i < view->slot_count && !kept; i++) {
+        kept = view->slots[i].page != NULL;
+    }
+    return view->block_count == 0 && !kept;
 }
 
 tr_view *tr_views_surplus(const tr_views *views, uint64_t kept_serial) {
@@ -211,10 +215,12 @@ tr_view *tr_views_surplus(const tr_views *views, uint64_t kept_serial) {
     return stalest;
 }
 
-void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial) {
+void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial,
+                         bool only_torn) {
     for (tr_view *view = views->oldest, *next; view; view = next) {
         next = view->next;
-        if (view->epoch <= quiet_epoch && is_idle(view, kept_serial)) {
+        if (view->epoch <= quiet_epoch && (view->torn || !only_torn) &&
+            is_idle(view, kept_serial)) {
             tr_views_evict(views, view);
         }
     }
@@ -234,8 +240,8 @@ treering_status tr_views_grant(tr_views *views) {
                 tr_vmm_grant(views->vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
             const tr_slot *last = &view->slots[at.end_slot - 1];
             if (!status && last->guarded) {
-                status =
-                    tr_vmm_grant(views->vmm, view->address + at.end_offset, last->size_bytes, 1);
+                status = tr_vmm_grant_reading(views->vmm, view->address + at.end_offset,
+                                              last->size_bytes);
             }
         }
     }

@@ -58,12 +58,13 @@ treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_cou
 bool tr_view_covers(const tr_view *view, uint64_t end_offset_bytes);
 
 /* The least recently used view without a block, if the cache is over its bounds. Here and
- * below, a view is kept if its serial is at most `kept_serial` and it has all its pages. */
+ * below, a view is kept if its serial is at most `kept_serial` and it still has a page. */
 tr_view *tr_views_surplus(const tr_views *views, uint64_t kept_serial);
 /* The view must hold no block, and no queued work may refer to it. */
 void tr_views_evict(tr_views *views, tr_view *view);
-/* Evicts every view that is unused since the quiet epoch. */
-void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial);
+/* Evicts every view that is unused since the quiet epoch; with `only_torn`, just the torn ones. */
+void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_serial,
+                         bool only_torn);
 void tr_views_unreserve_retired(tr_views *views);
 
 /* Unmaps the pages that are leaving. They must be free and untouched by queued work. */

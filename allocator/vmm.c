@@ -28,7 +28,7 @@ static bool attempt(tr_vmm *vmm, const tr_refused_call *call) {
     CUresult result;
     switch (call->kind) {
         case UNMAP:
-            if (vmm->capture_count && *vmm->capture_count) {
+            if (vmm->unmap_holds && *vmm->unmap_holds) {
                 return false;
             }
             begin_call(vmm, &vmm->calls.unmap);
@@ -130,24 +130,33 @@ treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
     return end_call(vmm, TR_CALL(cuMemMap, address, size_bytes, 0, handle, 0));
 }
 
-treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
-                             size_t page_count) {
+static treering_status set_access(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                                  size_t page_count, CUmemAccess_flags flags) {
     CUmemAccessDesc access[TREERING_MAX_DEVICES];
     size_t count = 0;
     for (uint64_t rest = vmm->peers | UINT64_C(1) << vmm->context.ordinal; rest; rest &= rest - 1) {
         access[count++] = (CUmemAccessDesc){
             .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)tr_lowest_bit(rest)},
-            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+            .flags = flags};
     }
     vmm->calls.set_access_handles += page_count;
     begin_call(vmm, &vmm->calls.set_access);
     return end_call(vmm, TR_CALL(cuMemSetAccess, address, size_bytes, access, count));
 }
 
+treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
+                             size_t page_count) {
+    return set_access(vmm, address, size_bytes, page_count, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+}
+
+treering_status tr_vmm_grant_reading(tr_vmm *vmm, uint64_t address, uint64_t size_bytes) {
+    return set_access(vmm, address, size_bytes, 1, CU_MEM_ACCESS_FLAGS_PROT_READ);
+}
+
 treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                              CUmemGenericAllocationHandle handle) {
     treering_status status = tr_vmm_map(vmm, address, size_bytes, handle);
-    if (!status && (status = tr_vmm_grant(vmm, address, size_bytes, 1))) {
+    if (!status && (status = tr_vmm_grant_reading(vmm, address, size_bytes))) {
         tr_vmm_unmap(vmm, address, size_bytes, 1);
     }
     return status;

@@ -20,9 +20,10 @@ typedef struct tr_vmm {
     uint64_t peers; /* bit N: device N has access too */
     uint64_t address_space_bytes;
     treering_driver_calls calls;
-    uint64_t serial; /* of the newest page, view or lane: it tells which came before a capture */
-    const _Atomic unsigned *capture_count; /* may be NULL */
-    const _Atomic uint32_t *generation;    /* dates the calls; may be NULL */
+    uint64_t serial;                     /* of the newest page, region, view or lane */
+    uint64_t baked_in_serial;            /* see graphs.h */
+    const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
+    const _Atomic uint32_t *generation;  /* dates the calls; may be NULL */
     tr_lock *door; /* open during the calls, which may wait for the GPU; may be NULL */
     struct tr_refused_call *refused; /* oldest first */
 } tr_vmm;
@@ -40,7 +41,9 @@ treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
 /* Opens mapped pages to the device and its peers. */
 treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
 
-/* Maps and opens one page, or does nothing. */
+/* The same for one page that may only be read. */
+treering_status tr_vmm_grant_reading(tr_vmm *vmm, uint64_t address, uint64_t size_bytes);
+/* Maps one page and opens it for reading, or does nothing. */
 treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                              CUmemGenericAllocationHandle handle);
 

@@ -22,7 +22,8 @@ extern "C" {
 #define TREERING_MAX_SITES 65536
 /* Every block starts on a multiple of this, and occupies its size rounded up to one. */
 #define TREERING_ALIGNMENT 512
-/* This much behind a block is mapped, so a kernel that reads past the end does not fault. */
+/* This much behind a block can be read, unless a request would fail for it or the block is from a
+ * pool's backing. Some kernels read a little past the end. */
 #define TREERING_READABLE_BYTES 4096
 
 typedef struct treering_allocator treering_allocator;

@@ -131,7 +131,7 @@ def switches(runs: JobRuns) -> Result:
     figures = {}
     for label, flags in (
         ("default", core.Flags.NONE),
-        ("--no-shared-pages", core.Flags.NO_SHARED_PAGES),
+        ("--shared-pages", core.Flags.SHARED_PAGES),
         ("--no-stitching", core.Flags.NO_STITCHING),
     ):
         outcomes = [engine.play(history, flags=flags) for history in histories]

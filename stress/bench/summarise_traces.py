@@ -1,6 +1,6 @@
 """Replays recordings and prints a line of figures for each: the quick loop for tuning the heap.
 
-Usage: summarise_traces.py [--tight] [--no-stitching] [--no-shared-pages] TRACE...
+Usage: summarise_traces.py [--tight] [--no-stitching] [--shared-pages] TRACE...
 """
 
 import argparse
@@ -19,11 +19,11 @@ def main() -> None:
     parser.add_argument("traces", nargs="+", type=Path)
     parser.add_argument("--tight", action="store_true", help=f"on a device of {TIGHT} x the peak")
     parser.add_argument("--no-stitching", action="store_true")
-    parser.add_argument("--no-shared-pages", action="store_true")
+    parser.add_argument("--shared-pages", action="store_true")
     arguments = parser.parse_args()
     flags = core.Flags(
         core.Flags.NO_STITCHING * arguments.no_stitching
-        | core.Flags.NO_SHARED_PAGES * arguments.no_shared_pages
+        | core.Flags.SHARED_PAGES * arguments.shared_pages
     )
     header = "trace|used|driver ms|2nd model|3rd model|last call|waits|syncs|failed|mappings"
     table = [f"{header}|last half: ms/step|steps|address GiB|views|host MiB".split("|")]

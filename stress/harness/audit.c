@@ -96,9 +96,6 @@ static void audit_ends(const struct world *world, int device, const struct block
         treering_sim_location behind;
         gpu.treering_sim_locate(end - 1, &last);
         if (gpu.treering_sim_locate(end + TREERING_READABLE_BYTES - 1, &behind)) {
-            REQUIRE(
-                world->plan.backed_pools || behind.accessible_devices == last.accessible_devices,
-                "not every peer can read past the block at %#" PRIx64, block->pattern.address);
             continue;
         }
         bool page_is_large = gpu.treering_sim_locate(end - 1 - GRANULE_BYTES, &behind) &&

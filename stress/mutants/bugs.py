@@ -89,7 +89,7 @@ BUGS = (
     Bug(
         "unmap pages under queued work",
         "pages.c",
-        "extent->epoch <= quiet_epoch &&",
+        "extent->epoch > job->quiet_epoch ||",
         "",
     ),
     Bug(
@@ -101,7 +101,7 @@ BUGS = (
     Bug(
         "make room in the view cache by evicting a view that holds a block",
         "views.c",
-        "view->block_count == 0 && (!stalest || view->last_use < stalest->last_use)",
+        "is_idle(view, kept_serial) && (!stalest || view->last_use < stalest->last_use)",
         "!stalest || view->last_use > stalest->last_use",
     ),
     Bug(
@@ -119,8 +119,8 @@ BUGS = (
     Bug(
         "leave cached views closed to a new peer",
         "heap.c",
-        "return tr_views_grant(&heap->views);",
-        "return TREERING_OK;",
+        "status ? status : tr_views_grant(&heap->views);",
+        "status;",
     ),
     Bug(
         "give up without waiting for recorded streams",
@@ -131,16 +131,34 @@ BUGS = (
     Bug(
         "forget to release a page that could not be mapped",
         "arena.c",
-        "page->handle))) { tr_vmm_release(vmm, page->handle); }",
-        "page->handle))) {}",
+        "release_pages(gap->region, gap->address, created_end);",
+        "",
         "faults",
     ),
     Bug(
         "forget to unreserve a view that could not be mapped",
         "views.c",
-        "tr_vmm_unreserve(views->vmm, view->address, view->size_bytes);",
+        "tr_vmm_unreserve(views->vmm, view->address, address_bytes(view));",
         "",
         "faults",
+    ),
+    Bug(
+        "lend a page that a graph has baked in",
+        "borrow.c",
+        "uint64_t baked_in = tr_graphs_baked_in(loan->heap);",
+        "uint64_t baked_in = 0;",
+    ),
+    Bug(
+        "lend pages that another stream's work may still use",
+        "borrow.c",
+        "if (extent->epoch > from->quiet_epoch) {",
+        "if (false) {",
+    ),
+    Bug(
+        "leave a block at the edge of what a trim unmaps",
+        "pages.c",
+        "if (exposes && gap->address == address &&",
+        "if (exposes && gap->address != gap->address &&",
     ),
     Bug(
         "book a block in the wrong generation",

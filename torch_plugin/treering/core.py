@@ -41,7 +41,6 @@ class Flags(enum.IntFlag):
 
     NONE = 0
     NO_STITCHING = 1
-    NO_SHARED_PAGES = 2
     SHARED_PAGES = 4
 
     @classmethod

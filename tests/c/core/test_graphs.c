@@ -1,17 +1,20 @@
 /* The heap beside CUDA graphs: what they have baked in, and what a capture cannot stand. */
+#include <pthread.h>
+#include <unistd.h>
+
+#include "driver.h"
 #include "support.h"
 
 enum { SIZE = 8 << 20 };
 
 static CUstream capturing;
+static treering_pool *pool;
 
-static treering_pool *begin_capture(void) {
-    treering_pool *pool = NULL;
+static void begin_capture(void) {
     OK(treering_pool_create(allocator, 0, NULL, NULL, &pool));
     OK(treering_capture_begin(allocator, 0));
     capturing = new_stream();
     OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    return pool;
 }
 
 static CUgraphExec end_capture(void) {
@@ -24,8 +27,8 @@ static CUgraphExec end_capture(void) {
 }
 
 /* The graph goes on writing to a block that has been freed, as to a cuBLAS workspace. */
-static CUgraphExec bake_in_and_free(char *block, size_t size_bytes, treering_pool **pool) {
-    *pool = begin_capture();
+static CUgraphExec bake_in_and_free(char *block, size_t size_bytes) {
+    begin_capture();
     fill(block, size_bytes, 1, capturing);
     CUgraphExec graph = end_capture();
     give(block);
@@ -40,11 +43,14 @@ static void assert_replay_spares(CUgraphExec graph, char *block, size_t size_byt
     assert_filled(block, size_bytes, 2);
 }
 
+static bool is_mapped(const char *address) {
+    return treering_sim_locate((uintptr_t)address, &(treering_sim_location){0});
+}
+
 TEST(a_freed_workspace_stays_with_its_stream_until_the_graph_is_gone) {
     start(1024 * MIB, 0);
-    treering_pool *pool = NULL;
     char *workspace = serve(request_for(SIZE, new_stream()));
-    CUgraphExec graph = bake_in_and_free(workspace, SIZE, &pool);
+    CUgraphExec graph = bake_in_and_free(workspace, SIZE);
     assert_replay_spares(graph, take(SIZE), SIZE);
 
     treering_pool_release(pool);
@@ -77,8 +83,7 @@ TEST(the_view_of_a_stitched_workspace_outlasts_a_trim) {
     make_holes(kept, 2, SIZE / 2);
     char *workspace = take(SIZE);
     assert_int_equal(stats().stitched_allocations, 1);
-    treering_pool *pool = NULL;
-    CUgraphExec graph = bake_in_and_free(workspace, SIZE, &pool);
+    CUgraphExec graph = bake_in_and_free(workspace, SIZE);
     take(SIZE / 2);
     take(SIZE / 2);
     give(take(SIZE));
@@ -93,25 +98,95 @@ TEST(the_address_of_a_borrowed_workspace_goes_to_no_other_stream) {
     give(lent);
     char *workspace = serve(request_for(SIZE / 2, new_stream()));
     assert_true(workspace > lent && workspace < lent + SIZE);
-    treering_pool *pool = NULL;
-    bake_in_and_free(workspace, SIZE / 2, &pool);
+    bake_in_and_free(workspace, SIZE / 2);
     OK(treering_trim(allocator, 0));
     take(SIZE / 2);
-    assert_false(treering_sim_locate((uintptr_t)workspace, &(treering_sim_location){0}));
+    assert_false(is_mapped(workspace));
 }
 
 TEST(a_full_device_takes_baked_in_pages_back_as_pytorch_does) {
     start(SIZE, 0);
-    treering_pool *pool = NULL;
-    bake_in_and_free(serve(request_for(SIZE, new_stream())), SIZE, &pool);
+    bake_in_and_free(serve(request_for(SIZE, new_stream())), SIZE);
     take(SIZE);
+}
+
+TEST(new_pages_at_a_baked_in_address_stay_with_their_stream) {
+    start(1024 * MIB, 0);
+    CUstream side = new_stream();
+    serve(request_for(SIZE - 8192, side));
+    char *workspace = serve(request_for(SIZE, side));
+    CUgraphExec graph = bake_in_and_free(workspace, SIZE);
+    OK(treering_trim(allocator, 0));
+    char *again = serve(request_for(SIZE, side));
+    assert_ptr_equal(again, workspace);
+    give(again);
+    OK(cuCtxSynchronize());
+    assert_replay_spares(graph, take(SIZE / 2), SIZE / 2);
+}
+
+TEST(a_block_that_ends_at_another_streams_baked_in_gap) {
+    start(16384 * MIB, 0);
+    char *first = take(240 * MIB - MIB - MIB / 2);
+    give(take(4 * SIZE));
+    char *workspace = serve(request_for(3 * SIZE - 8192, new_stream()));
+    assert_ptr_equal(workspace, first + 240 * MIB);
+    CUgraphExec graph = bake_in_and_free(workspace, 2 * MIB - 8192);
+    OK(treering_trim(allocator, 0));
+    assert_false(is_mapped(workspace));
+    take(MIB + MIB / 2); /* ends at the gap */
+    char *next = take(2 * MIB - 8192);
+    assert_replay_spares(graph, next, 2 * MIB - 8192);
+}
+
+TEST(a_request_that_fits_leaves_baked_in_pages_mapped) {
+    start(16384 * MIB, 0);
+    char *workspace = serve(request_for(SIZE, new_stream()));
+    bake_in_and_free(workspace, SIZE);
+    char *kept[32];
+    make_holes(kept, 32, 13 * MIB);
+    OK(treering_set_limit(allocator, 0, reserved_bytes() + 128 * MIB));
+    assert_true(is_mapped(workspace));
+    take(40 * MIB);
+    assert_int_equal(stats().retries, 0);
+    assert_true(is_mapped(workspace));
+}
+
+TEST(a_torn_view_with_a_baked_in_workspace_outlasts_a_trim) {
+    start(1024 * MIB, 0);
+    char *kept[8];
+    make_holes(kept, 8, 4 * MIB);
+    char *whole = take(32 * MIB);
+    give(whole);
+    char *workspace = take(SIZE);
+    assert_ptr_equal(workspace, whole);
+    OK(treering_trim(allocator, 0)); /* torch.cuda.graph does this on entry */
+    bake_in_and_free(workspace, SIZE);
+    take(SIZE / 2);
+    take(SIZE / 2);
+    give(take(SIZE));
+    assert_true(is_mapped(workspace));
+    OK(treering_trim(allocator, 0));
+    assert_true(is_mapped(workspace));
+}
+
+TEST(a_graph_on_one_device_keeps_a_peers_pages_with_their_stream) {
+    start(1024 * MIB, 0);
+    use_device(1);
+    treering_request request = request_for(SIZE, new_stream());
+    request.device = 1;
+    char *workspace = serve(request);
+    use_device(0);
+    OK(treering_enable_peer_access(allocator, 1, 0));
+    bake_in_and_free(workspace, SIZE);
+    request.stream = NULL;
+    assert_ptr_not_equal(serve(request), workspace);
 }
 
 static void fail_during_a_capture(const char *call, uint64_t nth) {
     start(1024 * MIB, 0);
     take(1);
-    treering_request request = {.size_bytes = SIZE, .pool = begin_capture()};
-    request.stream = capturing;
+    begin_capture();
+    treering_request request = {.size_bytes = SIZE, .pool = pool, .stream = capturing};
     uint64_t unmapped = treering_sim_call_count("cuMemUnmap");
     treering_sim_fail_call(call, nth, 1, CUDA_ERROR_OUT_OF_MEMORY);
     fill(serve(request), SIZE, 1, capturing);
@@ -135,6 +210,49 @@ TEST(or_granting_access) {
     fail_during_a_capture("cuMemSetAccess", 1);
 }
 
+static tr_driver actual;
+static pthread_t other;
+
+static void *announce_capture(void *unused) {
+    treering_capture_begin(allocator, 0);
+    return unused;
+}
+
+static CUresult synchronize_while_a_capture_begins(void) {
+    tr_cuda = actual;
+    pthread_create(&other, NULL, announce_capture, NULL);
+    usleep(100000);
+    return actual.cuCtxSynchronize();
+}
+
+static void trim_while_a_capture_begins(void) {
+    actual = tr_cuda;
+    tr_cuda.cuCtxSynchronize = synchronize_while_a_capture_begins;
+    OK(treering_trim(allocator, 0));
+    OK(pthread_join(other, NULL));
+}
+
+TEST(a_capture_that_begins_in_a_trim_leaves_no_block_exposed) {
+    start(4096 * MIB, 0);
+    char *kept = take(512 * MIB);
+    give(take(SIZE));
+    trim_while_a_capture_begins();
+    OK(treering_capture_end(allocator, 0));
+    OK(treering_trim(allocator, 0));
+    assert_true(is_mapped(kept + 512 * MIB));
+}
+
+TEST(nor_fails_a_later_request) {
+    start(1024 * MIB, 0);
+    take(SIZE + MIB / 2);
+    give(take(SIZE - 8192));
+    trim_while_a_capture_begins();
+    void *block = NULL;
+    treering_status status = treering_alloc(allocator, 0, MIB + MIB / 2, NULL, &block);
+    OK(treering_capture_end(allocator, 0));
+    assert_string_equal(status ? treering_last_error() : "", "");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         LISTED(a_freed_workspace_stays_with_its_stream_until_the_graph_is_gone),
@@ -146,6 +264,13 @@ int main(void) {
         LISTED(a_rollback_during_a_capture_puts_off_unmapping),
         LISTED(also_when_mapping_has_failed),
         LISTED(or_granting_access),
+        LISTED(new_pages_at_a_baked_in_address_stay_with_their_stream),
+        LISTED(a_block_that_ends_at_another_streams_baked_in_gap),
+        LISTED(a_request_that_fits_leaves_baked_in_pages_mapped),
+        LISTED(a_torn_view_with_a_baked_in_workspace_outlasts_a_trim),
+        LISTED(a_graph_on_one_device_keeps_a_peers_pages_with_their_stream),
+        LISTED(a_capture_that_begins_in_a_trim_leaves_no_block_exposed),
+        LISTED(nor_fails_a_later_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

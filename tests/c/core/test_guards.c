@@ -61,13 +61,24 @@ TEST(a_stitched_block_is_covered_even_in_a_view_that_loses_pages) {
     read_past(whole, 8 * MIB);
 }
 
-TEST(a_peer_can_read_past_the_end_too) {
+static unsigned long long access_of(int device, const char *address) {
+    unsigned long long flags = 0;
+    OK(cuMemGetAccess(&flags, &(CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, device},
+                      (uintptr_t)address));
+    return flags;
+}
+
+/* It is a second address of live bytes. */
+TEST(a_guard_can_be_read_by_a_peer_too_and_written_by_nobody) {
     start(1024 * MIB, 0);
-    char *block = take(4 * MIB);
+    char *kept[2];
+    make_holes(kept, 2, 4 * MIB);
+    const char *ends[] = {kept[1] + 4 * MIB, take(8 * MIB) + 8 * MIB};
+    assert_int_equal(stats().stitched_allocations, 1);
     OK(treering_enable_peer_access(allocator, 0, 1));
-    treering_sim_location location;
-    assert_true(treering_sim_locate((uintptr_t)block + 4 * MIB, &location));
-    assert_int_equal(location.accessible_devices, 3);
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(access_of(i / 2, ends[i % 2]), CU_MEM_ACCESS_FLAGS_PROT_READ);
+    }
 }
 
 static void churn_near_boundaries(unsigned flags) {
@@ -115,7 +126,7 @@ int main(void) {
         LISTED(without_stitching_it_takes_a_page_and_no_alias),
         LISTED(a_trim_returns_the_page_behind_a_block_and_guards_it),
         LISTED(a_stitched_block_is_covered_even_in_a_view_that_loses_pages),
-        LISTED(a_peer_can_read_past_the_end_too),
+        LISTED(a_guard_can_be_read_by_a_peer_too_and_written_by_nobody),
         LISTED(so_is_every_block_of_a_heap_that_is_trimmed_and_refilled),
         LISTED(with_shared_pages_too),
         LISTED(and_without_stitching),
