@@ -27,7 +27,7 @@ static void count_stranded(const tr_heap *heap, const tr_lane *lanes, stranded *
 }
 
 static void sample_stranded(tr_heap *heap) {
-    stranded total = {0};
+    stranded total = {.bytes[false] = heap->views.wasted_bytes};
     count_stranded(heap, heap->lanes, &total);
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
         count_stranded(heap, pool->lanes, &total);

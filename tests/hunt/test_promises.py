@@ -8,17 +8,7 @@ from hunt.cache import Cache
 
 CASES = sorted(Path(__file__).with_name("cases").glob("*.json"))
 SEEDS = range(16)
-ALLOWED_BY_SEED = {
-    0: {"time": 1.4},
-    1: {"time": 4.1},
-    3: {"time": 1.6},
-    4: {"time": 2.0},
-    7: {"time": 3.8},
-    9: {"time": 1.5},
-    11: {"fit": 1.01, "time": 5.2},
-    12: {"time": 1.1},
-    13: {"time": 2.4},
-}
+ALLOWED_BY_SEED = {3: {"fit": 1.05}, 7: {"fit": 1.005}}
 """Known losses: for a seed, the ratios that stand in for the promises'."""
 
 

@@ -146,7 +146,7 @@ def test_pools_keep_their_memory_and_a_trim_returns_the_rest():
 
 
 def test_a_released_pool_gives_its_memory_back_and_its_number_to_a_new_pool():
-    used = [record(POOL, 1), record(ALLOC, 0, GIB), record(FREE, 0)]
+    used = [record(POOL, 1), record(ALLOC, 0, GIB - MIB), record(FREE, 0)]
     release = record(format.RELEASE, 1)
     assert play(*used, record(TRIM)).total("reserved_bytes") == GIB
     assert play(*used, release, release, record(TRIM)).total("reserved_bytes") == 0

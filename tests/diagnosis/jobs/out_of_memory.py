@@ -57,7 +57,7 @@ def stranded():
 def stranded_in_pool():
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
-        tensor(700)
+        tensor(699)
     tensor(500)
 
 

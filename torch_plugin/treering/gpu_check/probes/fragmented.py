@@ -41,6 +41,12 @@ def block(size_bytes: int) -> Tensor:
     return torch.empty(size_bytes, dtype=torch.uint8, device="cuda")
 
 
+def _allow_growth(size_bytes: int, total_bytes: int) -> None:
+    if treerings_core():
+        limit_bytes = torch.cuda.memory_reserved() + size_bytes + 1
+        torch.cuda.set_per_process_memory_fraction(limit_bytes / total_bytes)
+
+
 def lift_limit() -> None:
     torch.cuda.set_per_process_memory_fraction(1.0)
 
@@ -52,12 +58,12 @@ def fragmented_memory() -> Iterator[list[Tensor]]:
     torch.cuda.empty_cache()
     free_bytes, total_bytes = torch.cuda.mem_get_info()
     holes.require_room(_HOLE_COUNT, free_bytes, total_bytes)
+    # First, or the heap would later replace the row's pages with finer ones, side by side.
+    _allow_growth(2 * _HOLE_COUNT * holes.HOLE_BYTES + holes.SLACK_BYTES, total_bytes)
     row = sorted((block(holes.HOLE_BYTES) for _ in range(2 * _HOLE_COUNT)), key=Tensor.data_ptr)
     torch.cuda.empty_cache()  # What the heap took ahead of need would be a larger hole.
     neighbours = [each.fill_(_MARK) for each in row[1::2]]
     del row
-    if treerings_core():
-        limit_bytes = torch.cuda.memory_reserved() + holes.SLACK_BYTES
-        torch.cuda.set_per_process_memory_fraction(limit_bytes / total_bytes)
+    _allow_growth(0, total_bytes)  # Even a little would lengthen a hole that ends at a gap.
     yield neighbours
     lift_limit()
