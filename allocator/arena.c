@@ -186,7 +186,7 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
     }
     treering_status status = TREERING_OK;
     if (!gap && (status = add_region(arena, growth->size_bytes + TR_LARGEST_PAGE_BYTES,
-                                     growth->region_bytes, &gap))) {
+                                     growth->region_bytes + TR_LARGEST_PAGE_BYTES, &gap))) {
         return status;
     }
     assert(growth->size_bytes <= tr_gap_room_bytes(gap));

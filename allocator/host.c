@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <treering/internal/figures.h>
 
 /* jemalloc's interface, declared here so that building needs no jemalloc. */
@@ -12,6 +13,10 @@ __attribute__((weak, visibility("default"))) int mallctl(const char *name, void 
                                                          size_t *old_size, void *new_value,
                                                          size_t new_size);
 enum { JEMALLOC_ZERO = 0x40, JEMALLOC_NO_THREAD_CACHE = 0x100, JEMALLOC_ARENA_SHIFT = 20 };
+
+/* Lanes and page tables are large and mostly stay zero. Mapping them touches none of that, and does
+ * not make malloc sort every chunk that the job has freed. */
+enum { LEAST_MAPPED_BYTES = 32768 };
 
 static pthread_once_t arena_once = PTHREAD_ONCE_INIT;
 static int arena_flags; /* 0 without jemalloc */
@@ -25,11 +30,21 @@ static void create_arena(void) {
     }
 }
 
+static void *map_zeros(size_t size_bytes) {
+    void *memory =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 void *tr_host_alloc(size_t size_bytes) {
     assert(size_bytes > 0);
     pthread_once(&arena_once, create_arena);
-    void *memory =
-        arena_flags ? mallocx(size_bytes, arena_flags | JEMALLOC_ZERO) : calloc(1, size_bytes);
+    void *memory;
+    if (arena_flags) {
+        memory = mallocx(size_bytes, arena_flags | JEMALLOC_ZERO);
+    } else {
+        memory = size_bytes >= LEAST_MAPPED_BYTES ? map_zeros(size_bytes) : calloc(1, size_bytes);
+    }
     if (memory) {
         held_bytes += size_bytes;
     }
@@ -43,6 +58,8 @@ void tr_host_free(void *memory, size_t size_bytes) {
     held_bytes -= size_bytes;
     if (arena_flags) {
         dallocx(memory, arena_flags);
+    } else if (size_bytes >= LEAST_MAPPED_BYTES) {
+        munmap(memory, size_bytes);
     } else {
         free(memory);
     }

@@ -165,7 +165,7 @@ static uint64_t region_bytes(const tr_facts *facts, bool small, uint64_t growth_
     if (facts->address_space_bytes / 64 > facts->device_bytes) {
         return 16 * growth_bytes;
     }
-    return small ? facts->device_bytes / 8 : 2 * facts->device_bytes;
+    return small ? facts->device_bytes : 2 * facts->device_bytes;
 }
 
 tr_growth tr_policy_growth(const tr_policy *policy, const tr_facts *facts, bool small,

@@ -135,6 +135,13 @@ TEST(the_gap_that_a_trim_leaves_is_filled_in_place) {
     assert_ptr_equal(take(100 * MIB), middle);
 }
 
+TEST(small_blocks_straddle_pages_on_a_small_device_too) {
+    start(64 * MIB, 0);
+    for (int i = 0; i < 90; i++) {
+        take(MIB / 1024 * 700);
+    }
+}
+
 TEST(a_trim_with_nothing_to_release_does_not_wait) {
     start(GIB, 0);
     take(3 * MIB);
@@ -154,6 +161,7 @@ int main(void) {
         LISTED(a_small_block_in_a_large_page_counts_as_reserved_for_small_ones),
         LISTED(another_stream_leaves_holes_without_a_whole_page_where_they_are),
         LISTED(the_gap_that_a_trim_leaves_is_filled_in_place),
+        LISTED(small_blocks_straddle_pages_on_a_small_device_too),
         LISTED(a_trim_with_nothing_to_release_does_not_wait),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
