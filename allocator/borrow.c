@@ -9,6 +9,16 @@ static bool holds_memory(const tr_lane *lane) {
     return lane->free[0].used_levels || lane->free[1].used_levels;
 }
 
+static uint64_t latest_other_free(const tr_heap *heap, const tr_lane *lane) {
+    uint64_t epoch = 0;
+    for (const tr_lane *other = heap->lanes; other; other = other->next) {
+        if (other != lane && holds_memory(other)) {
+            epoch = tr_max(epoch, other->epoch);
+        }
+    }
+    return epoch;
+}
+
 static uint64_t poll_others(tr_heap *heap, const tr_lane *lane, uint64_t wanted_epoch) {
     uint64_t quiet_epoch = tr_streams_poll(&heap->streams, lane->stream, wanted_epoch);
     for (tr_lane *other = heap->lanes; other; other = other->next) {
@@ -37,7 +47,8 @@ static bool next_lender(const tr_loan *loan, lender *from) {
             from->lane = from->lane ? from->lane->next : loan->heap->lanes;
             from->small = loan->small;
         }
-    } while (from->lane == loan->lane && from->small == loan->small);
+    } while (from->lane &&
+             (from->lane == loan->lane ? from->small == loan->small : !loan->any_lane));
     from->index = from->lane ? &from->lane->free[from->small] : NULL;
     from->quiet_epoch = from->lane == loan->lane ? UINT64_MAX : 0;
     return from->lane != NULL;
@@ -110,7 +121,7 @@ static uint64_t gather(const tr_loan *loan, lender *from, const tr_arena *arena,
 
 bool tr_recall(const tr_loan *loan) {
     tr_loan back = *loan;
-    back.either_kind = true;
+    back.any_lane = back.either_kind = true;
     bool moved = false;
     for (lender from = {0}; next_lender(&back, &from);) {
         moved |= gather(&back, &from, &loan->lane->arenas[loan->small], UINT64_MAX) > 0;
@@ -124,6 +135,11 @@ bool tr_borrow_pages(const tr_loan *loan, uint64_t size_bytes) {
         moved_bytes += gather(loan, &from, NULL, size_bytes - moved_bytes);
     }
     return moved_bytes > 0;
+}
+
+bool tr_others_are_idle(tr_heap *heap, const tr_lane *lane) {
+    uint64_t epoch = latest_other_free(heap, lane);
+    return !epoch || poll_others(heap, lane, epoch) >= epoch;
 }
 
 tr_extent *tr_borrow_fit(const tr_loan *loan, uint64_t size_bytes) {
@@ -150,13 +166,7 @@ tr_extent *tr_borrow_fit(const tr_loan *loan, uint64_t size_bytes) {
 }
 
 void tr_borrow_wait(tr_heap *heap, const tr_lane *lane) {
-    uint64_t epoch = 0;
-    for (const tr_lane *other = heap->lanes; other; other = other->next) {
-        if (other != lane && holds_memory(other)) {
-            epoch = tr_max(epoch, other->epoch);
-        }
-    }
-    tr_streams_wait(&heap->streams, lane->stream, epoch);
+    tr_streams_wait(&heap->streams, lane->stream, latest_other_free(heap, lane));
 }
 
 /* The lane has no block, so all that it holds is whole pages. */

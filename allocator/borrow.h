@@ -18,9 +18,13 @@ typedef struct tr_loan {
     tr_heap *heap;
     tr_lane *lane;
     bool small;
+    bool any_lane;    /* otherwise only the lane's own pages of the other kind */
     bool either_kind; /* pages for small blocks may serve large ones, and the other way round */
     bool thorough;    /* look at every extent that could hold a page, not just the likeliest */
 } tr_loan;
+
+/* Whether every other stream has passed all that the other lanes have freed. */
+bool tr_others_are_idle(tr_heap *heap, const tr_lane *lane);
 
 /* Takes back the pages of the lane's own arena that others hold free. Tells if there were any. */
 bool tr_recall(const tr_loan *loan);

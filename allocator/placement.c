@@ -24,10 +24,15 @@ static tr_site site_for(const tr_want *want) {
     return tr_arena_find_site(&want->lane->arenas[want->small], own_index(want), want->size_bytes);
 }
 
+/* Among streams that are busy at once, a lender soon misses its pages and has to grow around the
+ * hole that they left. So with room to spare, pages move only between streams that take turns. */
 static tr_loan loan_for(const tr_want *want, const tr_facts *facts) {
     return (tr_loan){.heap = want->heap,
                      .lane = want->lane,
                      .small = want->small,
+                     .any_lane = want->tight ||
+                                 facts->reserved_bytes + want->size_bytes > facts->ceiling_bytes ||
+                                 tr_others_are_idle(want->heap, want->lane),
                      .either_kind = want->tight ||
                                     tr_policy_mixes_kinds(&want->heap->policy, facts, want->small),
                      .thorough = want->tight};

@@ -36,6 +36,20 @@ TEST(another_stream_takes_a_free_whose_work_has_finished) {
     assert_ptr_equal(serve(request_for(SIZE, new_stream())), block);
 }
 
+TEST(but_not_while_a_third_is_busy_since_the_lender_would_soon_miss_it) {
+    start(1024 * MIB, 0);
+    char *block = free_under_work(request_for(SIZE, new_stream()));
+    CUstream third = new_stream();
+    treering_request request = request_for(SIZE / 2, third);
+    char *busy = serve(request);
+    OK(cuCtxSynchronize());
+    serve(request_for(1, NULL)); /* A miss, at which the heap sees that all have finished. */
+    treering_sim_hold_stream(third, true);
+    fill(busy, SIZE / 2, 1, third);
+    give(busy);
+    assert_ptr_not_equal(take(SIZE), block);
+}
+
 TEST(on_a_full_device_it_waits_for_that_stream_alone) {
     start(SIZE, 0);
     free_under_work(request_for(SIZE, new_stream()));
@@ -226,6 +240,7 @@ int main(void) {
         LISTED(a_stream_reuses_its_own_free_at_once),
         LISTED(another_stream_grows_the_heap_rather_than_wait),
         LISTED(another_stream_takes_a_free_whose_work_has_finished),
+        LISTED(but_not_while_a_third_is_busy_since_the_lender_would_soon_miss_it),
         LISTED(on_a_full_device_it_waits_for_that_stream_alone),
         LISTED(unrecorded_use_on_a_known_stream_keeps_a_block_from_a_third),
         LISTED(a_recorded_stream_delays_reuse),
