@@ -76,6 +76,7 @@ static void check_block(audit *check, const tr_extent *block) {
     } else {
         EXPECT(block->pointer == block->address && block->size_bytes >= size_bytes && !block->next);
     }
+    EXPECT(!block->plain || (!block->view && !block->uses && block->state == TR_EXTENT_LIVE));
     EXPECT(block->lane->pool == block->region->arena->pool);
     check->reference_count++;
     if (block->state == TR_EXTENT_PENDING) {

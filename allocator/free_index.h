@@ -68,7 +68,7 @@ TR_INLINE void tr_class_unlink(tr_free_index *index, const tr_extent *extent) {
 }
 
 TR_INLINE bool tr_is_open_ended(const tr_extent *extent) {
-    return extent->after && extent->after->state == TR_EXTENT_UNMAPPED && !extent->after->after;
+    return extent->after && !extent->after->after && extent->after->state == TR_EXTENT_UNMAPPED;
 }
 
 TR_INLINE unsigned tr_class_of(const tr_extent *extent) {

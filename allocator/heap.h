@@ -107,6 +107,7 @@ TR_INLINE uint64_t tr_block_bytes(uint64_t requested_bytes) {
 
 TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, bool small, tr_extent *extent) {
     extent->small = small;
+    extent->plain = true;
     extent->lane = lane;
     extent->view = NULL;
     extent->next = NULL;
@@ -122,9 +123,9 @@ TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, bool small, tr_ex
 
 /* Bytes that a block has among those of the other size count as reserved for its own, so that the
  * statistics never show more allocated than reserved. */
-static inline void tr_heap_count_placement(tr_heap *heap, const tr_extent *block,
-                                           uint64_t size_bytes) {
+static inline void tr_heap_count_placement(tr_heap *heap, tr_extent *block, uint64_t size_bytes) {
     if (block->small != tr_is_small(size_bytes)) {
+        block->plain = false;
         tr_usage_shift(&heap->usage, TR_RESERVED_BYTES, !block->small, size_bytes);
     }
 }
@@ -184,8 +185,7 @@ TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
 
 TR_INLINE void tr_heap_free(tr_heap *heap, tr_extent *block) {
     block->epoch = heap->streams.epoch;
-    if (TR_UNLIKELY(block->uses || block->view ||
-                    block->small != tr_is_small(block->requested_bytes))) {
+    if (TR_UNLIKELY(!block->plain)) {
         tr_heap_retire(heap, block);
         return;
     }

@@ -22,6 +22,7 @@ treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CU
     }
     tr_use *use = tr_slab_take(&heap->uses);
     *use = (tr_use){block->uses, stream, block};
+    block->plain = false;
     block->uses = use;
     stream->reference_count++;
     return TREERING_OK;

@@ -89,7 +89,7 @@ tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t fi
     }
     heap->views.wasted_bytes += tr_occupied_bytes(block) - wanted_bytes;
     block->lane = lane;
-    block->small = false;
+    block->small = block->plain = false;
     block->view = view;
     block->pointer = pointer;
     view->block_count++;
