@@ -155,7 +155,8 @@ treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t si
         tr_finish_pending(heap, true);
     }
     tr_extent *extent = free_extent_at(pool, address, size_bytes);
-    if (!extent || (pool->no_split && extent->address != address)) {
+    tr_lane *lane = extent ? tr_lane_listing(pool->lanes, extent) : NULL;
+    if (!lane || (pool->no_split && extent->address != address)) {
         return TR_FAIL(TREERING_INVALID_POINTER,
                        "%" PRIu64 " bytes at 0x%" PRIx64 " are not free in this pool", size_bytes,
                        address);
@@ -163,7 +164,6 @@ treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t si
     if (!tr_slab_reserve(&heap->records, 2)) {
         return TR_NO_HOST_MEMORY();
     }
-    tr_lane *lane = tr_lane_listing(pool->lanes, extent);
     bool small = extent->index == &lane->free[true];
     *block = tr_heap_as_block(lane, small,
                               tr_extent_take_range(&heap->records, extent, address,

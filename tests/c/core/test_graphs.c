@@ -127,7 +127,7 @@ TEST(new_pages_at_a_baked_in_address_stay_with_their_stream) {
 TEST(a_block_that_ends_at_another_streams_baked_in_gap) {
     start(16384 * MIB, 0);
     char *first = take(240 * MIB - MIB - MIB / 2);
-    give(take(4 * SIZE));
+    give(take((size_t)4 * SIZE));
     char *workspace = serve(request_for(3 * SIZE - 8192, new_stream()));
     assert_ptr_equal(workspace, first + 240 * MIB);
     CUgraphExec graph = bake_in_and_free(workspace, 2 * MIB - 8192);
