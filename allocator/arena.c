@@ -288,7 +288,7 @@ void tr_arena_bequeath(tr_arena *arena, tr_arena *heir) {
 void tr_arena_drop_empty_regions(tr_arena *arena) {
     for (tr_region *region = arena->regions, *next; region; region = next) {
         next = region->next;
-        if (region->mapped_bytes == 0 && region->serial > arena->vmm->baked_in_serial) {
+        if (region->mapped_bytes == 0) {
             drop_region(arena, region);
         }
     }

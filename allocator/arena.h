@@ -57,7 +57,7 @@ uint64_t tr_releasable_bytes(const tr_extent *extent);
 treering_status tr_arena_grant(tr_arena *arena);
 /* Hands every region and gap to the heir. */
 void tr_arena_bequeath(tr_arena *arena, tr_arena *heir);
-/* Gives up the regions that have no pages, unless a graph may have baked them in. */
+/* Gives up the regions that have no pages. */
 void tr_arena_drop_empty_regions(tr_arena *arena);
 /* Releases everything, whatever its state. Lanes that list any of it must not be used again. */
 void tr_arena_destroy(tr_arena *arena);

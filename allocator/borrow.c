@@ -175,7 +175,7 @@ static void bequeath(tr_heap *heap, tr_lane *lane, tr_lane *heir) {
         tr_loan loan = {.heap = heap, .lane = heir, .small = small, .thorough = true};
         gather(&loan, &(lender){lane, small, &lane->free[small], 0}, NULL, UINT64_MAX);
     }
-    if (!holds_memory(lane) && lane->serial > tr_graphs_baked_in(heap)) {
+    if (!holds_memory(lane)) {
         tr_heap_drop_lane(heap, lane);
     }
 }

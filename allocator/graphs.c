@@ -14,7 +14,7 @@ void tr_graphs_note_capture_end(tr_heap *heap, int device) {
             has_pool = true;
         }
     }
-    heap->vmm.baked_in_serial = heap->vmm.serial;
+    heap->baked_in_serial = heap->vmm.serial;
     /* Nothing will tell when a graph without a pool here is gone. */
     if (!has_pool) {
         heap->always_baked_in_serial = heap->vmm.serial;
@@ -22,10 +22,10 @@ void tr_graphs_note_capture_end(tr_heap *heap, int device) {
 }
 
 void tr_graphs_forget_released(tr_heap *heap) {
-    heap->vmm.baked_in_serial = heap->always_baked_in_serial;
+    heap->baked_in_serial = heap->always_baked_in_serial;
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
         if (!pool->released) {
-            heap->vmm.baked_in_serial = tr_max(heap->vmm.baked_in_serial, pool->baked_in_serial);
+            heap->baked_in_serial = tr_max(heap->baked_in_serial, pool->baked_in_serial);
         }
     }
 }

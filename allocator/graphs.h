@@ -15,9 +15,9 @@ void tr_graphs_note_capture_end(tr_heap *heap, int device);
 /* To be called once the whole device has been waited for, so that no replay is queued. */
 void tr_graphs_forget_released(tr_heap *heap);
 
-/* Pages, regions, views and lanes whose serial is at most this may be baked in. */
+/* Pages and views whose serial is at most this may be baked in. */
 static inline uint64_t tr_graphs_baked_in(const tr_heap *heap) {
-    return tr_streams_capturing(&heap->streams) ? UINT64_MAX : heap->vmm.baked_in_serial;
+    return tr_streams_capturing(&heap->streams) ? UINT64_MAX : heap->baked_in_serial;
 }
 
 #endif

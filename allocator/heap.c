@@ -26,7 +26,6 @@ static tr_lane *add_lane(tr_heap *heap, tr_stream *stream, treering_pool *pool) 
     }
     lane->stream = stream;
     lane->pool = pool;
-    lane->serial = ++heap->vmm.serial;
     for (int small = 0; small <= 1; small++) {
         lane->arenas[small].vmm = &heap->vmm;
         lane->arenas[small].records = &heap->records;

@@ -21,9 +21,8 @@ typedef struct tr_lane {
     tr_stream *stream;
     treering_pool *pool;
     struct tr_lane *next;
-    uint64_t epoch;      /* of its latest free */
-    uint64_t idle_epoch; /* `epoch` when the stream was last announced as idle */
-    uint64_t serial;
+    uint64_t epoch;        /* of its latest free */
+    uint64_t idle_epoch;   /* `epoch` when the stream was last announced as idle */
     tr_free_index free[2]; /* for large blocks and for small ones */
     tr_arena arenas[2];
 } tr_lane;
@@ -65,7 +64,7 @@ struct tr_heap {
     uint64_t ceiling_bytes; /* what it holds and what the device had free, when last asked */
     uint64_t ceiling_due;   /* the count of mappings at which to ask again */
     bool capture_ended;     /* set by a visitor: waits that a request had to skip may work now */
-    uint64_t always_baked_in_serial; /* see graphs.h */
+    uint64_t baked_in_serial, always_baked_in_serial; /* see graphs.h */
     tr_policy policy;
     tr_listener *listen;
     tr_vmm vmm;

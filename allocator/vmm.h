@@ -20,8 +20,7 @@ typedef struct tr_vmm {
     uint64_t peers; /* bit N: device N has access too */
     uint64_t address_space_bytes;
     treering_driver_calls calls;
-    uint64_t serial;                     /* of the newest page, region, view or lane */
-    uint64_t baked_in_serial;            /* see graphs.h */
+    uint64_t serial;                     /* of the newest page, region or view; see graphs.h */
     const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
     const _Atomic uint32_t *generation;  /* dates the calls; may be NULL */
     tr_lock *door; /* open during the calls, which may wait for the GPU; may be NULL */

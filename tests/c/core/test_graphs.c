@@ -182,6 +182,21 @@ TEST(a_graph_on_one_device_keeps_a_peers_pages_with_their_stream) {
     assert_ptr_not_equal(serve(request), workspace);
 }
 
+TEST(streams_that_come_and_go_between_captures_leave_nothing_behind) {
+    start(1024 * MIB, 0);
+    uint64_t host_bytes = 0;
+    for (int round = 0; round < 50; round++) {
+        treering_request request = {.size_bytes = SIZE, .stream = new_stream()};
+        give(serve(request));
+        OK(cuStreamDestroy(request.stream));
+        OK(treering_capture_begin(allocator, 0));
+        OK(treering_capture_end(allocator, 0));
+        OK(treering_trim(allocator, 0));
+        host_bytes = round == 10 ? stats().host_bytes : host_bytes;
+    }
+    assert_true(stats().host_bytes <= host_bytes);
+}
+
 static void fail_during_a_capture(const char *call, uint64_t nth) {
     start(1024 * MIB, 0);
     take(1);
@@ -261,6 +276,7 @@ int main(void) {
         LISTED(the_view_of_a_stitched_workspace_outlasts_a_trim),
         LISTED(the_address_of_a_borrowed_workspace_goes_to_no_other_stream),
         LISTED(a_full_device_takes_baked_in_pages_back_as_pytorch_does),
+        LISTED(streams_that_come_and_go_between_captures_leave_nothing_behind),
         LISTED(a_rollback_during_a_capture_puts_off_unmapping),
         LISTED(also_when_mapping_has_failed),
         LISTED(or_granting_access),
