@@ -1,32 +1,44 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+# Each folder is a layer, and is compiled with the include paths of only the layers that it names.
+set(layers base cuda memory heap ledger api)
+set(base_uses "")
+set(cuda_uses base)
+set(memory_uses base cuda)
+set(heap_uses base cuda memory)
+set(ledger_uses base)
+set(api_uses base cuda memory heap ledger)
+
+# Gives the target what the layer's sources may see.
+function(compile_as_layer target layer)
+  target_include_directories(${target} PRIVATE
+    ${layer} ${${layer}_uses} ${PROJECT_SOURCE_DIR}/include)
+  if(layer STREQUAL "cuda" OR "cuda" IN_LIST ${layer}_uses)
+    target_link_libraries(${target} PRIVATE cuda_headers)
+  endif()
+  # Vectorised counters stall on the scalar stores that came just before them.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-vectorize)
+endfunction()
 
 # The shared library is the product. Tests link the static one, which keeps its assertions, and
 # whose calls between files can be wrapped to inject faults.
-add_library(treering SHARED ${sources})
-add_library(treering_core STATIC EXCLUDE_FROM_ALL ${sources})
-target_compile_options(treering_core PRIVATE -UNDEBUG)
+add_library(treering SHARED)
+add_library(treering_core STATIC EXCLUDE_FROM_ALL)
 
-foreach(target treering treering_core)
-  target_include_directories(${target} PUBLIC
+foreach(layer IN LISTS layers)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.c)
+  foreach(library treering treering_core)
+    add_library(${library}_${layer} OBJECT EXCLUDE_FROM_ALL ${sources})
+    compile_as_layer(${library}_${layer} ${layer})
+    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${library}_${layer}>)
+  endforeach()
+  target_compile_options(treering_core_${layer} PRIVATE -UNDEBUG)
+endforeach()
+
+foreach(library treering treering_core)
+  target_include_directories(${library} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-  # Vectorised counters stall on the scalar stores that came just before them.
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-vectorize)
-  target_link_libraries(${target} PRIVATE
-    $<BUILD_INTERFACE:cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
 
 if(TREERING_BUILD_TESTS)
-  foreach(area bad_input costs free_index graphs guards inspection ledger pools processes stitching
-               streams waiting)
-    treering_add_test(core_${area}
-      SOURCES ${PROJECT_SOURCE_DIR}/tests/c/core/test_${area}.c
-      LIBRARIES treering_core treering_simulator Threads::Threads)
-  endforeach()
-  treering_add_test(core_released_api
-    SOURCES ${PROJECT_SOURCE_DIR}/tests/c/core/test_released_api.c
-    LIBRARIES treering treering_simulator)
-  target_include_directories(core_free_index PRIVATE .)
-  target_include_directories(core_graphs PRIVATE .)
-  target_include_directories(core_streams PRIVATE .)
-  target_include_directories(core_waiting PRIVATE .)
+  include(${PROJECT_SOURCE_DIR}/tests/c/core/tests.cmake)
 endif()

@@ -1,5 +1,5 @@
 /* The calls on a ledger: a generation counter, and one book for each device. */
-#include "book.h"
+#include "device_ledger.h"
 #include "host.h"
 
 treering_status tr_ledger_book(treering_ledger *ledger, int device, tr_book **book) {

@@ -2,12 +2,9 @@
 #ifndef TR_REGION_H
 #define TR_REGION_H
 
-#include <cuda.h>
-
 #include "extent.h"
+#include "vmm.h"
 
-/* Smaller pages would multiply the driver calls, whatever the device allows. */
-#define TR_LEAST_PAGE_BYTES (2 * TR_MIB)
 #define TR_LARGEST_PAGE_BYTES (48 * TR_MIB)
 
 typedef struct tr_page {

@@ -1,4 +1,4 @@
-#include "book.h"
+#include "device_ledger.h"
 
 #include <string.h>
 

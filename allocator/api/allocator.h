@@ -8,7 +8,7 @@
 #ifndef TR_ALLOCATOR_H
 #define TR_ALLOCATOR_H
 
-#include "book.h"
+#include "device_ledger.h"
 #include "heap.h"
 
 enum { TR_MOST_OBSERVERS = 4 };

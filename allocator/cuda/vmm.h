@@ -12,6 +12,9 @@
 #include "driver.h"
 #include "lock.h"
 
+/* Smaller pages would multiply the driver calls, whatever the device allows. */
+#define TR_LEAST_PAGE_BYTES (2 * TR_MIB)
+
 typedef struct tr_vmm {
     tr_context context;
     CUmemAllocationProp properties;

@@ -2,7 +2,6 @@
 
 #include "error.h"
 #include "host.h"
-#include "region.h"
 
 typedef struct tr_refused_call {
     enum { UNMAP, RELEASE, UNRESERVE } kind;
