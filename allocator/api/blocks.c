@@ -1,5 +1,7 @@
-/* The calls on single blocks. Their common case is inlined here from the heap and the book. */
-#include "allocator.h"
+/* The calls on single blocks. Their common case is inlined here from the heap and the ledger. */
+#include "blocks.h"
+
+#include "devices.h"
 #include "pending.h"
 
 /* Far beyond any device. It keeps all later arithmetic from overflowing. */
@@ -42,9 +44,9 @@ treering_status treering_alloc_request(treering_allocator *allocator,
         return status;
     }
     tr_extent *block = NULL;
-    if (TR_LIKELY(!(status = tr_book_reserve(device->book, request->site)) &&
+    if (TR_LIKELY(!(status = tr_device_ledger_reserve(device->ledger, request->site)) &&
                   !(status = tr_heap_alloc(&device->heap, request, &block)))) {
-        *pointer = tr_device_book_block(device, request, block);
+        *pointer = tr_device_record_block(device, request, block);
     } else if (status == TREERING_OUT_OF_MEMORY) {
         announce_failure(device, request);
     }
@@ -59,49 +61,14 @@ treering_status treering_alloc(treering_allocator *allocator, int device, size_t
 }
 
 TR_INLINE tr_entry *enter_if_owner(tr_device *device, const void *pointer) {
-    if (!tr_book_enter(device->book)) {
+    if (!tr_device_ledger_enter(device->ledger)) {
         return NULL;
     }
-    tr_entry *entry = tr_book_find(device->book, (uintptr_t)pointer);
+    tr_entry *entry = tr_device_ledger_find(device->ledger, (uintptr_t)pointer);
     if (TR_UNLIKELY(!entry)) {
         tr_device_leave(device);
     }
     return entry;
-}
-
-treering_status tr_device_enter_owner(treering_allocator *allocator, const void *pointer,
-                                      tr_device **device, tr_entry **entry) {
-    if (!allocator) {
-        return TR_FAIL(TREERING_INVALID_ARGUMENT, "the allocator is NULL");
-    }
-    /* Only the owner is waited for, so a busy device is passed over and tried again. */
-    bool forked = false;
-    unsigned pauses = 0;
-    for (uint64_t unsearched = allocator->open_devices; unsearched;) {
-        for (uint64_t rest = unsearched; rest; rest &= rest - 1) {
-            *device = allocator->devices[tr_lowest_bit(rest)];
-            tr_book *book = (*device)->book;
-            tr_lock *visit = NULL;
-            if (book->process_token != tr_process_token) {
-                forked = true;
-                unsearched ^= rest & -rest;
-            } else if ((visit = tr_lock_try_visit(&book->lock, &book->door))) {
-                *entry = tr_book_find(book, (uintptr_t)pointer);
-                if (*entry && visit == &book->lock) {
-                    return TREERING_OK;
-                }
-                unsearched ^= *entry ? 0 : rest & -rest;
-                tr_lock_release(visit);
-            }
-        }
-        if (unsearched) {
-            tr_lock_back_off(&pauses);
-        }
-    }
-    return forked ? tr_forked()
-                  : TR_FAIL(TREERING_INVALID_POINTER,
-                            "%p is no live block: it was freed already, or not allocated here",
-                            pointer);
 }
 
 static treering_event event_about(const tr_entry *entry, treering_event_kind kind) {
@@ -110,7 +77,7 @@ static treering_event event_about(const tr_entry *entry, treering_event_kind kin
                             .address = entry->block.address,
                             .size_bytes = entry->block.size_bytes,
                             .stream = block->lane->stream->handle,
-                            .pool = block->lane->pool,
+                            .pool = block->lane->zone->pool,
                             .site = entry->block.site};
 }
 
@@ -146,7 +113,7 @@ treering_status treering_free(treering_allocator *allocator, void *pointer) {
     if (TR_UNLIKELY(allocator->observer_count)) {
         announce_free(device, entry);
     }
-    tr_book_remove(device->book, entry);
+    tr_device_ledger_remove(device->ledger, entry);
     tr_heap_free(&device->heap, block);
     tr_device_leave(device);
     return TREERING_OK;

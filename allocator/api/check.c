@@ -1,6 +1,5 @@
 /* Every invariant of a device's bookkeeping, written as code. */
-#include "allocator.h"
-#include "private_pool.h"
+#include "devices.h"
 
 typedef struct audit {
     const tr_device *device;
@@ -20,7 +19,7 @@ static bool expect(audit *check, bool holds, const char *invariant) {
 }
 
 static void check_index(audit *check, const tr_free_index *index, tr_extent_state state,
-                        const treering_pool *pool) {
+                        const tr_zone *zone) {
     uint64_t count = 0;
     uint64_t total_bytes = 0;
     for (unsigned level = 0; level < TR_LEVEL_COUNT; level++) {
@@ -31,7 +30,7 @@ static void check_index(audit *check, const tr_free_index *index, tr_extent_stat
         if (!EXPECT(extent->index == index && ++count <= index->count)) {
             return;
         }
-        EXPECT(extent->state == state && extent->region->arena->pool == pool);
+        EXPECT(extent->state == state && extent->region->arena->zone == zone);
         EXPECT(extent->previous ? extent->previous->next == extent
                                 : index->members[extent->size_class] == extent);
         EXPECT(!extent->next || extent->next->size_class == extent->size_class);
@@ -77,7 +76,7 @@ static void check_block(audit *check, const tr_extent *block) {
         EXPECT(block->pointer == block->address && block->size_bytes >= size_bytes && !block->next);
     }
     EXPECT(!block->plain || (!block->view && !block->uses && block->state == TR_EXTENT_LIVE));
-    EXPECT(block->lane->pool == block->region->arena->pool);
+    EXPECT(block->lane->zone == block->region->arena->zone);
     check->reference_count++;
     if (block->state == TR_EXTENT_PENDING) {
         EXPECT(block->waiting_count > 0 && !block->uses);
@@ -86,7 +85,7 @@ static void check_block(audit *check, const tr_extent *block) {
         check->totals[TR_PENDING_BYTES] += size_bytes;
         return;
     }
-    const tr_entry *entry = tr_book_find(check->device->book, block->pointer);
+    const tr_entry *entry = tr_device_ledger_find(check->device->ledger, block->pointer);
     EXPECT(entry && entry->attachment == block &&
            entry->block.size_bytes == block->requested_bytes);
     for (const tr_use *use = block->uses; use; use = use->next) {
@@ -147,18 +146,21 @@ static void check_arena(audit *check, const tr_arena *arena) {
     }
 
     check->totals[TR_RESERVED_BYTES] += arena_bytes;
-    check_index(check, &arena->gaps, TR_EXTENT_UNMAPPED, arena->pool);
+    check_index(check, &arena->gaps, TR_EXTENT_UNMAPPED, arena->zone);
 }
 
-static void check_lanes(audit *check, const tr_lane *lanes) {
-    for (const tr_lane *lane = lanes; lane; lane = lane->next) {
-        EXPECT(lane->pool || lane->stream->lane == lane);
-        check->reference_count += lane->pool != NULL;
+static void check_zone(audit *check, const tr_zone *zone) {
+    bool is_main = zone == &check->device->heap.main;
+    uint64_t before_bytes = check->totals[TR_RESERVED_BYTES];
+    for (const tr_lane *lane = zone->lanes; lane; lane = lane->next) {
+        EXPECT(lane->zone == zone && is_main == (lane->stream->lane == lane));
+        check->reference_count += !is_main;
         check_arena(check, &lane->arenas[false]);
         check_arena(check, &lane->arenas[true]);
-        check_index(check, &lane->free[false], TR_EXTENT_FREE, lane->pool);
-        check_index(check, &lane->free[true], TR_EXTENT_FREE, lane->pool);
+        check_index(check, &lane->free[false], TR_EXTENT_FREE, zone);
+        check_index(check, &lane->free[true], TR_EXTENT_FREE, zone);
     }
+    EXPECT(check->totals[TR_RESERVED_BYTES] - before_bytes == zone->reserved_bytes);
 }
 
 static void check_streams(audit *check, const tr_streams *streams) {
@@ -197,9 +199,9 @@ static void check_totals(audit *check) {
         EXPECT(meter[TREERING_SMALL].current + meter[TREERING_LARGE].current ==
                meter[TREERING_ALL].current);
     }
-    const treering_turn *turn = &check->device->book->turn;
-    EXPECT(turn->live_count == check->totals[TR_BLOCKS]);
-    EXPECT(turn->live_bytes == check->totals[TR_REQUESTED_BYTES]);
+    const treering_turn *totals = &check->device->ledger->totals;
+    EXPECT(totals->live_count == check->totals[TR_BLOCKS]);
+    EXPECT(totals->live_bytes == check->totals[TR_REQUESTED_BYTES]);
     /* Each of these was counted up from one side and down from the other. */
     EXPECT(check->listed_count == 0);
     EXPECT(check->part_count == 0);
@@ -217,12 +219,8 @@ treering_status treering_check(treering_allocator *allocator, int ordinal) {
     const tr_heap *heap = &device->heap;
     audit check = {.device = device};
 
-    check_lanes(&check, heap->lanes);
-    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        uint64_t before_bytes = check.totals[TR_RESERVED_BYTES];
-        check_lanes(&check, pool->lanes);
-        expect(&check, check.totals[TR_RESERVED_BYTES] - before_bytes == pool->reserved_bytes,
-               "a pool's reserved bytes are those of its arenas");
+    for (const tr_zone *zone = &heap->main; zone; zone = zone->next) {
+        check_zone(&check, zone);
     }
     check_streams(&check, &heap->streams);
     check_views(&check, &heap->views);

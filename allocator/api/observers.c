@@ -1,4 +1,4 @@
-#include "allocator.h"
+#include "observers.h"
 
 static void show(const treering_allocator *allocator, const treering_event *event) {
     for (size_t i = 0; i < allocator->observer_count; i++) {
@@ -21,19 +21,19 @@ void tr_announce_tick(treering_allocator *allocator, uint32_t generation) {
 }
 
 /* While these are held, no observer runs. */
-typedef struct visits {
+typedef struct peeks {
     tr_lock *taken[TREERING_MAX_DEVICES];
-} visits;
+} peeks;
 
-static void visit_all(treering_allocator *allocator, visits *held) {
+static void peek_at_all(treering_allocator *allocator, peeks *held) {
     tr_lock_acquire(&allocator->lock);
     for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
         tr_device *device = allocator->devices[ordinal];
-        held->taken[ordinal] = device ? tr_book_visit(device->book) : NULL;
+        held->taken[ordinal] = device ? tr_device_ledger_peek(device->ledger) : NULL;
     }
 }
 
-static void leave_all(treering_allocator *allocator, const visits *held) {
+static void leave_all(treering_allocator *allocator, const peeks *held) {
     for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
         if (held->taken[ordinal]) {
             tr_lock_release(held->taken[ordinal]);
@@ -47,8 +47,8 @@ treering_status treering_add_observer(treering_allocator *allocator, treering_ob
     if (!allocator || !observe) {
         return TR_NULL_ARGUMENT();
     }
-    visits held;
-    visit_all(allocator, &held);
+    peeks held;
+    peek_at_all(allocator, &held);
     bool has_room = allocator->observer_count < TR_MOST_OBSERVERS;
     if (has_room) {
         allocator->observers[allocator->observer_count].observe = observe;
@@ -66,8 +66,8 @@ void treering_remove_observer(treering_allocator *allocator, treering_observer *
     if (!allocator) {
         return;
     }
-    visits held;
-    visit_all(allocator, &held);
+    peeks held;
+    peek_at_all(allocator, &held);
     size_t kept = 0;
     for (size_t i = 0; i < allocator->observer_count; i++) {
         if (allocator->observers[i].observe != observe ||

@@ -1,7 +1,9 @@
 /* The API's calls on pools: they check arguments and take the lock for private_pool.c. */
 #include <treering/internal/pool_options.h>
 
-#include "allocator.h"
+#include "blocks.h"
+#include "devices.h"
+#include "lanes.h"
 #include "private_pool.h"
 #include "trim.h"
 
@@ -9,7 +11,7 @@ static treering_status enter_pool(const treering_pool *pool) {
     if (!pool) {
         return TR_FAIL(TREERING_INVALID_ARGUMENT, "the pool is NULL");
     }
-    return tr_book_enter(tr_device_of(pool->heap)->book) ? TREERING_OK : tr_forked();
+    return tr_device_ledger_enter(tr_device_of(pool->heap)->ledger) ? TREERING_OK : tr_forked();
 }
 
 static void leave_pool(const treering_pool *pool) {
@@ -105,11 +107,11 @@ treering_status treering_pool_claim(treering_allocator *allocator, const treerin
     }
     tr_extent *block = NULL;
     if (!(status = tr_heap_check_pool(&device->heap, request->pool)) &&
-        !(status = tr_book_reserve(device->book, request->site)) &&
+        !(status = tr_device_ledger_reserve(device->ledger, request->site)) &&
         !(status = tr_pool_claim(request->pool, (uintptr_t)pointer,
                                  tr_block_bytes(request->size_bytes), &block))) {
         tr_heap_hand_out(&device->heap, block, request->size_bytes);
-        tr_device_book_block(device, request, block);
+        tr_device_record_block(device, request, block);
     }
     tr_device_leave(device);
     return status;

@@ -2,7 +2,7 @@
 #include <treering/share.h>
 #include <unistd.h>
 
-#include "allocator.h"
+#include "devices.h"
 #include "host.h"
 
 struct treering_import {

@@ -1,8 +1,7 @@
 /* Statistics: the heap's running totals, and what a look at its large free extents adds. */
-#include "allocator.h"
+#include "devices.h"
 #include "host.h"
 #include "pending.h"
-#include "private_pool.h"
 #include "stitch.h"
 
 /* Indexed by whether the memory is for small blocks. */
@@ -28,9 +27,8 @@ static void count_stranded(const tr_heap *heap, const tr_lane *lanes, stranded *
 
 static void sample_stranded(tr_heap *heap) {
     stranded total = {.bytes[false] = heap->views.wasted_bytes};
-    count_stranded(heap, heap->lanes, &total);
-    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        count_stranded(heap, pool->lanes, &total);
+    for (const tr_zone *zone = &heap->main; zone; zone = zone->next) {
+        count_stranded(heap, zone->lanes, &total);
     }
     for (int small = 0; small <= 1; small++) {
         tr_usage_set(&heap->usage, TR_STRANDED_BYTES, small, total.bytes[small]);
@@ -40,7 +38,7 @@ static void sample_stranded(tr_heap *heap) {
 
 static uint64_t largest_free_bytes(const tr_heap *heap) {
     uint64_t largest_bytes = 0;
-    for (const tr_lane *lane = heap->lanes; lane; lane = lane->next) {
+    for (const tr_lane *lane = heap->main.lanes; lane; lane = lane->next) {
         for (const tr_extent *extent = tr_index_largest(&lane->free[false]); extent;
              extent = extent->size_class == TR_OPEN_ENDED_CLASS ? tr_index_next_down(extent)
                                                                 : NULL) {
@@ -57,8 +55,8 @@ static uint64_t largest_free_bytes(const tr_heap *heap) {
 static void read_heap(const tr_heap *heap, treering_stats *stats) {
     tr_usage_read(&heap->usage, stats);
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        stats->pool_reserved_bytes += pool->reserved_bytes;
-        for (const tr_lane *lane = pool->lanes; lane && !pool->trimmable; lane = lane->next) {
+        stats->pool_reserved_bytes += pool->zone.reserved_bytes;
+        for (const tr_lane *lane = pool->zone.lanes; lane && !pool->trimmable; lane = lane->next) {
             stats->pool_free_bytes += lane->free[false].total_bytes + lane->free[true].total_bytes;
         }
     }
@@ -77,18 +75,18 @@ treering_status treering_get_stats(treering_allocator *allocator, int ordinal,
     }
     *stats = (treering_stats){.host_bytes = tr_host_bytes()};
     tr_device *device = NULL;
-    tr_lock *visit = NULL;
-    treering_status status = tr_device_visit_if_open(allocator, ordinal, &device, &visit);
+    tr_lock *peek = NULL;
+    treering_status status = tr_device_peek_if_open(allocator, ordinal, &device, &peek);
     if (status) {
         return status;
     }
     if (device) {
-        if (visit == &device->book->lock) { /* otherwise another call is half done */
+        if (peek == &device->ledger->lock) { /* otherwise another call is half done */
             tr_finish_pending(&device->heap, false);
             sample_stranded(&device->heap);
         }
         read_heap(&device->heap, stats);
-        tr_lock_release(visit);
+        tr_lock_release(peek);
     } else {
         tr_lock_acquire(&allocator->lock);
         stats->limit_bytes = allocator->limits[ordinal];
@@ -124,11 +122,11 @@ void treering_restart_all_time_peaks(treering_allocator *allocator) {
     treering_ledger_restart_peak(&allocator->ledger);
     for (uint64_t rest = allocator->open_devices; rest; rest &= rest - 1) {
         tr_device *device = allocator->devices[tr_lowest_bit(rest)];
-        tr_lock *visit = tr_book_visit(device->book);
-        if (visit) {
+        tr_lock *peek = tr_device_ledger_peek(device->ledger);
+        if (peek) {
             tr_usage *usage = &device->heap.usage;
             usage->all_time_peak_reserved_bytes = tr_usage_now(usage, TR_RESERVED_BYTES);
-            tr_lock_release(visit);
+            tr_lock_release(peek);
         }
     }
 }
@@ -154,10 +152,10 @@ void treering_get_driver_calls(treering_allocator *allocator, treering_driver_ca
     *calls = (treering_driver_calls){0};
     for (uint64_t rest = allocator ? allocator->open_devices : 0; rest; rest &= rest - 1) {
         tr_device *device = allocator->devices[tr_lowest_bit(rest)];
-        tr_lock *visit = tr_book_visit(device->book);
-        if (visit) {
+        tr_lock *peek = tr_device_ledger_peek(device->ledger);
+        if (peek) {
             add_calls(calls, &device->heap.vmm.calls);
-            tr_lock_release(visit);
+            tr_lock_release(peek);
         }
     }
 }

@@ -1,6 +1,5 @@
 /* Describing a device's memory span by span, with the ledger's facts about each live block. */
-#include "allocator.h"
-#include "private_pool.h"
+#include "devices.h"
 
 typedef struct walker {
     const tr_device *device;
@@ -13,12 +12,12 @@ static treering_span describe_block(const tr_device *device, const tr_extent *bl
     treering_span span = {.address = block->pointer,
                           .size_bytes = tr_block_bytes(block->requested_bytes),
                           .stream = block->lane->stream->handle,
-                          .pool = block->lane->pool,
+                          .pool = block->lane->zone->pool,
                           .state = TREERING_SPAN_PENDING,
                           .small = tr_is_small(block->requested_bytes),
                           .stitched = block->view != NULL};
     if (block->state == TR_EXTENT_LIVE) {
-        const tr_entry *entry = tr_book_find(device->book, block->pointer);
+        const tr_entry *entry = tr_device_ledger_find(device->ledger, block->pointer);
         span.state = TREERING_SPAN_LIVE;
         span.requested_bytes = entry->block.size_bytes;
         span.generation = entry->block.generation;
@@ -31,7 +30,7 @@ static treering_span describe_free(const tr_extent *extent, const tr_lane *lane)
     return (treering_span){.address = extent->address,
                            .size_bytes = extent->size_bytes,
                            .stream = lane->stream->handle,
-                           .pool = lane->pool,
+                           .pool = lane->zone->pool,
                            .state = TREERING_SPAN_FREE,
                            .small = extent->index == &lane->free[true]};
 }
@@ -98,18 +97,17 @@ treering_status treering_walk(treering_allocator *allocator, int ordinal, treeri
     }
     const tr_heap *heap = &device->heap;
     walker walk = {.device = device, .visit = visit, .context = context};
-    walk_lanes(&walk, heap->lanes);
-    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        walk_lanes(&walk, pool->lanes);
+    for (const tr_zone *zone = &heap->main; zone; zone = zone->next) {
+        walk_lanes(&walk, zone->lanes);
     }
     tr_device_leave(device);
     return TREERING_OK;
 }
 
-static tr_entry *entry_containing(const tr_book *book, uint64_t address) {
-    tr_entry *entry = tr_book_next(book, NULL);
+static tr_entry *entry_containing(const tr_device_ledger *ledger, uint64_t address) {
+    tr_entry *entry = tr_device_ledger_next(ledger, NULL);
     while (entry && address - entry->block.address >= tr_block_bytes(entry->block.size_bytes)) {
-        entry = tr_book_next(book, entry);
+        entry = tr_device_ledger_next(ledger, entry);
     }
     return entry;
 }
@@ -119,13 +117,13 @@ static bool describe_container(treering_allocator *allocator, uint64_t address, 
     const tr_entry *entry = NULL;
     for (uint64_t rest = allocator->open_devices; rest && !entry; rest &= rest - 1) {
         const tr_device *device = allocator->devices[tr_lowest_bit(rest)];
-        tr_lock *visit = tr_book_visit(device->book);
-        if (visit) {
-            if ((entry = entry_containing(device->book, address))) {
+        tr_lock *peek = tr_device_ledger_peek(device->ledger);
+        if (peek) {
+            if ((entry = entry_containing(device->ledger, address))) {
                 *ordinal = device->heap.vmm.context.ordinal;
                 *span = describe_block(device, entry->attachment);
             }
-            tr_lock_release(visit);
+            tr_lock_release(peek);
         }
     }
     return entry != NULL;

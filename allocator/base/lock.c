@@ -42,10 +42,10 @@ void tr_lock_wait(tr_lock *lock) {
              !tr_lock_try(lock));
 }
 
-tr_lock *tr_lock_visit(tr_lock *lock, tr_lock *door) {
+tr_lock *tr_lock_peek(tr_lock *lock, tr_lock *side_lock) {
     unsigned pauses = 0;
     tr_lock *taken;
-    while (!(taken = tr_lock_try_visit(lock, door))) {
+    while (!(taken = tr_lock_try_peek(lock, side_lock))) {
         tr_lock_back_off(&pauses);
     }
     return taken;

@@ -4,9 +4,9 @@
  * wakes a waiter: it spins, and then polls between sleeps. The lock holds a token that changes at
  * every fork, so a child never waits for a thread that it did not inherit.
  *
- * A lock may have a door: a second lock, which is shut except while the holder of the first is in a
- * call that can wait for the GPU. A visitor takes whichever of the two it can, and so never waits
- * for the GPU. The holder goes on once the visitor has left.
+ * A lock may have a side lock, which is closed except while the holder of the first is in a call
+ * that can wait for the GPU. A peek takes whichever of the two it can, and so never waits for the
+ * GPU. The holder goes on once the peek has ended.
  */
 #ifndef TR_LOCK_H
 #define TR_LOCK_H
@@ -42,27 +42,27 @@ TR_INLINE void tr_lock_release(tr_lock *lock) {
     atomic_store_explicit(&lock->holder, 0, memory_order_release);
 }
 
-/* The door may be NULL. */
-static inline void tr_door_open(tr_lock *door) {
-    if (door) {
-        tr_lock_release(door);
+/* The side lock may be NULL. */
+static inline void tr_side_lock_open(tr_lock *side_lock) {
+    if (side_lock) {
+        tr_lock_release(side_lock);
     }
 }
 
-static inline void tr_door_shut(tr_lock *door) {
-    if (door) {
-        tr_lock_acquire(door);
+static inline void tr_side_lock_close(tr_lock *side_lock) {
+    if (side_lock) {
+        tr_lock_acquire(side_lock);
     }
 }
 
 /* These return the one that was taken, for tr_lock_release. The first gives NULL for neither. */
-TR_INLINE tr_lock *tr_lock_try_visit(tr_lock *lock, tr_lock *door) {
+TR_INLINE tr_lock *tr_lock_try_peek(tr_lock *lock, tr_lock *side_lock) {
     if (tr_lock_try(lock)) {
         return lock;
     }
-    return tr_lock_try(door) ? door : NULL;
+    return tr_lock_try(side_lock) ? side_lock : NULL;
 }
 
-tr_lock *tr_lock_visit(tr_lock *lock, tr_lock *door);
+tr_lock *tr_lock_peek(tr_lock *lock, tr_lock *side_lock);
 
 #endif

@@ -13,22 +13,22 @@ typedef struct tr_fence {
 
 /* Even recording an event waits for the GPU when the stream's queue is full. */
 static treering_status enter_context(tr_streams *streams, tr_scope *scope,
-                                     const tr_stream_home *home) {
-    treering_status status = tr_scope_enter(scope, &home->context);
+                                     const tr_stream_device *device) {
+    treering_status status = tr_scope_enter(scope, &device->context);
     if (!status) {
-        streams->entered_home = home;
-        tr_door_open(streams->door);
+        streams->entered_device = device;
+        tr_side_lock_open(streams->side_lock);
     }
     return status;
 }
 
-static bool enter_home(tr_streams *streams, tr_scope *scope, const tr_stream *stream) {
-    return *stream->home->capture_count == 0 && !enter_context(streams, scope, stream->home);
+static bool enter_device(tr_streams *streams, tr_scope *scope, const tr_stream *stream) {
+    return *stream->device->capture_count == 0 && !enter_context(streams, scope, stream->device);
 }
 
-static void leave_home(tr_streams *streams, tr_scope *scope) {
-    tr_door_shut(streams->door);
-    streams->entered_home = NULL;
+static void leave_device(tr_streams *streams, tr_scope *scope) {
+    tr_side_lock_close(streams->side_lock);
+    streams->entered_device = NULL;
     tr_scope_leave(scope);
 }
 
@@ -47,8 +47,8 @@ static void retire_oldest_fence(tr_stream *stream) {
     if (--stream->fence_count == 0) {
         stream->newest_fence = NULL;
     }
-    fence->next = stream->home->spare_fences;
-    stream->home->spare_fences = fence;
+    fence->next = stream->device->spare_fences;
+    stream->device->spare_fences = fence;
 }
 
 void tr_drop_fences(tr_stream *stream) {
@@ -57,12 +57,12 @@ void tr_drop_fences(tr_stream *stream) {
     }
 }
 
-void tr_destroy_spare_fences(tr_stream_home *home) {
+void tr_destroy_spare_fences(tr_stream_device *device) {
     tr_scope scope;
-    bool driver_works = !tr_scope_enter(&scope, &home->context);
-    while (home->spare_fences) {
-        tr_fence *fence = home->spare_fences;
-        home->spare_fences = fence->next;
+    bool driver_works = !tr_scope_enter(&scope, &device->context);
+    while (device->spare_fences) {
+        tr_fence *fence = device->spare_fences;
+        device->spare_fences = fence->next;
         if (driver_works) {
             tr_cuda.cuEventDestroy(fence->event);
         }
@@ -73,17 +73,17 @@ void tr_destroy_spare_fences(tr_stream_home *home) {
     }
 }
 
-static bool have_spare_fence(tr_stream_home *home) {
-    if (!home->spare_fences) {
+static bool have_spare_fence(tr_stream_device *device) {
+    if (!device->spare_fences) {
         tr_fence *fence = tr_host_alloc(sizeof *fence);
         if (fence &&
             tr_cuda.cuEventCreate(&fence->event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) {
-            home->spare_fences = fence;
+            device->spare_fences = fence;
         } else {
             tr_host_free(fence, sizeof *fence);
         }
     }
-    return home->spare_fences != NULL;
+    return device->spare_fences != NULL;
 }
 
 static bool record_event(const tr_stream *stream, CUevent event) {
@@ -91,16 +91,16 @@ static bool record_event(const tr_stream *stream, CUevent event) {
         return may_touch(stream) && tr_cuda.cuEventRecord(event, stream->handle) == CUDA_SUCCESS;
     }
     return tr_cuda.cuCtxRecordEvent &&
-           tr_cuda.cuCtxRecordEvent(stream->home->context.handle, event) == CUDA_SUCCESS;
+           tr_cuda.cuCtxRecordEvent(stream->device->context.handle, event) == CUDA_SUCCESS;
 }
 
 static void add_fence(tr_streams *streams, tr_stream *stream) {
-    tr_stream_home *home = stream->home;
-    if (!have_spare_fence(home) || !record_event(stream, home->spare_fences->event)) {
+    tr_stream_device *device = stream->device;
+    if (!have_spare_fence(device) || !record_event(stream, device->spare_fences->event)) {
         return;
     }
-    tr_fence *fence = home->spare_fences;
-    home->spare_fences = fence->next;
+    tr_fence *fence = device->spare_fences;
+    device->spare_fences = fence->next;
     fence->epoch = streams->epoch++;
     fence->next = NULL;
     *(stream->newest_fence ? &stream->newest_fence->next : &stream->oldest_fence) = fence;
@@ -124,23 +124,23 @@ static void query_fences(tr_stream *stream) {
 
 void tr_stream_fence(tr_streams *streams, tr_stream *stream) {
     tr_scope scope;
-    if (enter_home(streams, &scope, stream)) {
+    if (enter_device(streams, &scope, stream)) {
         add_fence(streams, stream);
-        leave_home(streams, &scope);
+        leave_device(streams, &scope);
     }
 }
 
 void tr_stream_poll_fences(tr_streams *streams, tr_stream *stream) {
     tr_scope scope;
-    if (stream->oldest_fence && enter_home(streams, &scope, stream)) {
+    if (stream->oldest_fence && enter_device(streams, &scope, stream)) {
         query_fences(stream);
-        leave_home(streams, &scope);
+        leave_device(streams, &scope);
     }
 }
 
 bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
     tr_scope scope;
-    if (stream->finished_epoch < epoch && enter_home(streams, &scope, stream)) {
+    if (stream->finished_epoch < epoch && enter_device(streams, &scope, stream)) {
         query_fences(stream);
         if (stream->finished_epoch < epoch && !is_fenced(stream, epoch)) {
             if (may_touch(stream) && tr_cuda.cuStreamQuery(stream->handle) == CUDA_SUCCESS) {
@@ -150,17 +150,17 @@ bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epo
                 query_fences(stream);
             }
         }
-        leave_home(streams, &scope);
+        leave_device(streams, &scope);
     }
     return stream->finished_epoch >= epoch;
 }
 
-static treering_status synchronize_home(tr_streams *streams, const tr_stream_home *home) {
+static treering_status synchronize_device(tr_streams *streams, const tr_stream_device *device) {
     streams->synchronization_count++;
     treering_status status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
     if (!status) {
         for (tr_stream *stream = streams->all; stream; stream = stream->next) {
-            if (stream->home == home) {
+            if (stream->device == device) {
                 pass_fences(stream, streams->epoch);
             }
         }
@@ -182,22 +182,22 @@ static void wait_for_fence(tr_streams *streams, tr_stream *stream, uint64_t epoc
 
 bool tr_stream_wait(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
     tr_scope scope;
-    if (!tr_stream_has_finished(streams, stream, epoch) && enter_home(streams, &scope, stream)) {
+    if (!tr_stream_has_finished(streams, stream, epoch) && enter_device(streams, &scope, stream)) {
         if (!is_fenced(stream, epoch)) {
             add_fence(streams, stream);
         }
         if (is_fenced(stream, epoch)) {
             wait_for_fence(streams, stream, epoch);
         } else if (stream->kind != TR_STREAM_PERMANENT || may_touch(stream)) {
-            synchronize_home(streams, stream->home);
+            synchronize_device(streams, stream->device);
         }
-        leave_home(streams, &scope);
+        leave_device(streams, &scope);
     }
     return stream->finished_epoch >= epoch;
 }
 
 static bool counts(const tr_streams *streams, const tr_stream *stream, const tr_stream *except) {
-    return stream != except && stream->home == streams->own_home;
+    return stream != except && stream->device == streams->own_device;
 }
 
 uint64_t tr_streams_quiet_epoch(const tr_streams *streams, const tr_stream *except) {
@@ -239,10 +239,10 @@ bool tr_streams_lack_fences(const tr_streams *streams) {
 
 treering_status tr_streams_synchronize(tr_streams *streams) {
     tr_scope scope;
-    treering_status status = enter_context(streams, &scope, streams->own_home);
+    treering_status status = enter_context(streams, &scope, streams->own_device);
     if (!status) {
-        status = synchronize_home(streams, streams->own_home);
-        leave_home(streams, &scope);
+        status = synchronize_device(streams, streams->own_device);
+        leave_device(streams, &scope);
     }
     return status;
 }

@@ -8,7 +8,7 @@
 #ifndef TR_FENCES_H
 #define TR_FENCES_H
 
-#include "streams.h"
+#include "stream.h"
 
 /* None of these three blocks, and none fails: the stream is then merely not known to be further. */
 void tr_stream_fence(tr_streams *streams, tr_stream *stream);
@@ -29,6 +29,6 @@ bool tr_streams_lack_fences(const tr_streams *streams);
 treering_status tr_streams_synchronize(tr_streams *streams);
 
 void tr_drop_fences(tr_stream *stream);
-void tr_destroy_spare_fences(tr_stream_home *home);
+void tr_destroy_spare_fences(tr_stream_device *device);
 
 #endif

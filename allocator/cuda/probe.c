@@ -1,8 +1,8 @@
-/* Finds out, by trying, which kind of page a device can map at two addresses. */
+#include "probe.h"
+
 #include <stdio.h>
 
 #include "error.h"
-#include "vmm.h"
 
 static treering_status map_one_page_twice(tr_vmm *vmm) {
     size_t granularity = 0;

@@ -6,27 +6,27 @@
 #include "fences.h"
 #include "host.h"
 
-static treering_status open_home(tr_streams *streams, int device) {
-    tr_stream_home *home = tr_host_alloc(sizeof *home);
-    if (!home) {
+static treering_status open_device(tr_streams *streams, int ordinal) {
+    tr_stream_device *device = tr_host_alloc(sizeof *device);
+    if (!device) {
         return TR_NO_HOST_MEMORY();
     }
-    treering_status status = tr_context_open(&home->context, device);
+    treering_status status = tr_context_open(&device->context, ordinal);
     if (status) {
-        tr_host_free(home, sizeof *home);
+        tr_host_free(device, sizeof *device);
         return status;
     }
-    home->capture_count = &streams->capture_counts[device];
-    streams->homes[device] = home;
+    device->capture_count = &streams->capture_counts[ordinal];
+    streams->devices[ordinal] = device;
     return TREERING_OK;
 }
 
-treering_status tr_streams_open(tr_streams *streams, int device,
+treering_status tr_streams_open(tr_streams *streams, int ordinal,
                                 const _Atomic unsigned *capture_counts) {
     streams->epoch = 1;
     streams->capture_counts = capture_counts;
-    treering_status status = open_home(streams, device);
-    streams->own_home = streams->homes[device];
+    treering_status status = open_device(streams, ordinal);
+    streams->own_device = streams->devices[ordinal];
     return status;
 }
 
@@ -34,12 +34,12 @@ void tr_streams_close(tr_streams *streams) {
     while (streams->all) {
         tr_streams_forget(streams, streams->all);
     }
-    for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
-        tr_stream_home *home = streams->homes[device];
-        if (home) {
-            tr_destroy_spare_fences(home);
-            tr_context_close(&home->context);
-            tr_host_free(home, sizeof *home);
+    for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
+        tr_stream_device *device = streams->devices[ordinal];
+        if (device) {
+            tr_destroy_spare_fences(device);
+            tr_context_close(&device->context);
+            tr_host_free(device, sizeof *device);
         }
     }
 }
@@ -48,10 +48,10 @@ static tr_stream **bucket_of(tr_streams *streams, uint64_t key) {
     return &streams->buckets[tr_hash(key) >> (64 - TR_STREAM_BUCKET_BITS)];
 }
 
-static treering_status identify(const tr_stream_home *home, CUstream handle, tr_stream_kind *kind,
-                                uint64_t *key) {
+static treering_status identify(const tr_stream_device *device, CUstream handle,
+                                tr_stream_kind *kind, uint64_t *key) {
     tr_scope scope;
-    treering_status status = tr_scope_enter(&scope, &home->context);
+    treering_status status = tr_scope_enter(&scope, &device->context);
     if (status) {
         return status;
     }
@@ -78,45 +78,46 @@ static bool is_green(CUstream handle) {
 
 /* Fences and waits reach only the primary context and its green ones, so work in any other would
  * pass for finished. A stream that the driver cannot be asked about is trusted. */
-static bool is_stranger(const tr_stream_home *home, CUstream handle) {
+static bool is_of_another_context(const tr_stream_device *device, CUstream handle) {
     tr_scope scope;
-    if (tr_scope_enter(&scope, &home->context)) {
+    if (tr_scope_enter(&scope, &device->context)) {
         return false;
     }
     CUcontext context = NULL;
-    bool stranger = tr_is_open_to_queries(handle) &&
-                    tr_cuda.cuStreamGetCtx(handle, &context) == CUDA_SUCCESS &&
-                    context != home->context.handle && !is_green(handle);
+    bool other = tr_is_open_to_queries(handle) &&
+                 tr_cuda.cuStreamGetCtx(handle, &context) == CUDA_SUCCESS &&
+                 context != device->context.handle && !is_green(handle);
     tr_scope_leave(&scope);
-    return stranger;
+    return other;
 }
 
-treering_status tr_streams_get(tr_streams *streams, int device, CUstream handle, bool permanent,
+treering_status tr_streams_get(tr_streams *streams, int ordinal, CUstream handle, bool permanent,
                                tr_stream **stream) {
-    treering_status status = streams->homes[device] ? TREERING_OK : open_home(streams, device);
+    treering_status status =
+        streams->devices[ordinal] ? TREERING_OK : open_device(streams, ordinal);
     if (status) {
         return status;
     }
-    tr_stream_home *home = streams->homes[device];
+    tr_stream_device *device = streams->devices[ordinal];
     handle = handle == CU_STREAM_LEGACY ? NULL : handle;
     tr_stream_kind kind = TR_STREAM_PERMANENT;
     uint64_t key = (uintptr_t)handle;
     /* The per-thread handle names another stream on each thread, whatever was promised. */
     bool known_by_handle = !handle || (permanent && handle != CU_STREAM_PER_THREAD);
-    if (!known_by_handle && (status = identify(home, handle, &kind, &key))) {
+    if (!known_by_handle && (status = identify(device, handle, &kind, &key))) {
         return status;
     }
     tr_stream **bucket = bucket_of(streams, key);
     for (*stream = *bucket; *stream; *stream = (*stream)->next_in_bucket) {
-        if ((*stream)->key == key && (*stream)->kind == kind && (*stream)->home == home) {
+        if ((*stream)->key == key && (*stream)->kind == kind && (*stream)->device == device) {
             return TREERING_OK;
         }
     }
-    if (handle && is_stranger(home, handle)) {
+    if (handle && is_of_another_context(device, handle)) {
         return TR_FAIL(TREERING_INVALID_ARGUMENT,
                        "stream %p is not of device %d's primary context: name the stream's own "
                        "device, and create no context with cuCtxCreate",
-                       (void *)handle, device);
+                       (void *)handle, ordinal);
     }
     if (!(*stream = tr_host_alloc(sizeof **stream))) {
         return TR_NO_HOST_MEMORY();
@@ -124,7 +125,7 @@ treering_status tr_streams_get(tr_streams *streams, int device, CUstream handle,
     **stream = (tr_stream){.handle = handle,
                            .key = key,
                            .kind = kind,
-                           .home = home,
+                           .device = device,
                            .finished_epoch = streams->epoch - 1,
                            .next = streams->all,
                            .next_in_bucket = *bucket};

@@ -15,11 +15,11 @@ static void begin_call(tr_vmm *vmm, uint64_t *counter) {
     if (vmm->generation) {
         vmm->calls.last_call_generation = *vmm->generation;
     }
-    tr_door_open(vmm->door);
+    tr_side_lock_open(vmm->side_lock);
 }
 
 static treering_status end_call(tr_vmm *vmm, treering_status status) {
-    tr_door_shut(vmm->door);
+    tr_side_lock_close(vmm->side_lock);
     return status;
 }
 
@@ -41,7 +41,7 @@ static bool attempt(tr_vmm *vmm, const tr_refused_call *call) {
             begin_call(vmm, &vmm->calls.address_free);
             result = tr_cuda.cuMemAddressFree(call->target, call->size_bytes);
     }
-    tr_door_shut(vmm->door);
+    tr_side_lock_close(vmm->side_lock);
     return result == CUDA_SUCCESS;
 }
 
@@ -165,9 +165,9 @@ uint64_t tr_vmm_free_bytes(tr_vmm *vmm) {
     tr_vmm_retry_refused(vmm);
     size_t free_bytes = 0;
     size_t total_bytes = 0;
-    tr_door_open(vmm->door);
+    tr_side_lock_open(vmm->side_lock);
     CUresult result = tr_cuda.cuMemGetInfo(&free_bytes, &total_bytes);
-    tr_door_shut(vmm->door);
+    tr_side_lock_close(vmm->side_lock);
     return result == CUDA_SUCCESS ? free_bytes : vmm->device_bytes;
 }
 

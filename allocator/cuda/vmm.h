@@ -26,14 +26,12 @@ typedef struct tr_vmm {
     uint64_t serial;                     /* of the newest page, region or view; see graphs.h */
     const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
     const _Atomic uint32_t *generation;  /* dates the calls; may be NULL */
-    tr_lock *door; /* open during the calls, which may wait for the GPU; may be NULL */
+    tr_lock *side_lock; /* open during the calls, which may wait for the GPU; may be NULL */
     struct tr_refused_call *refused; /* oldest first */
 } tr_vmm;
 
 treering_status tr_vmm_open(tr_vmm *vmm, int device);
 void tr_vmm_close(tr_vmm *vmm);
-/* Chooses the page properties by trying them, since a device may advertise what it cannot do. */
-treering_status tr_vmm_probe(tr_vmm *vmm);
 
 treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *address);
 treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,

@@ -1,5 +1,4 @@
-/* The events in a block's life that take knowledge of its extents. */
-#include "heap.h"
+#include "block_events.h"
 
 static void announce(tr_heap *heap, const tr_extent *block, treering_event_kind kind,
                      uint64_t address, uint64_t size_bytes) {
@@ -7,7 +6,7 @@ static void announce(tr_heap *heap, const tr_extent *block, treering_event_kind 
                                         .address = address,
                                         .size_bytes = size_bytes,
                                         .stream = block->lane->stream->handle,
-                                        .pool = block->lane->pool});
+                                        .pool = block->lane->zone->pool});
 }
 
 static void announce_parts(tr_heap *heap, const tr_extent *block, treering_event_kind kind) {

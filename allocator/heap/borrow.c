@@ -1,7 +1,10 @@
 #include "borrow.h"
 
+#include "block.h"
 #include "fences.h"
 #include "graphs.h"
+#include "lanes.h"
+#include "streams.h"
 
 enum { MOST_EXTENTS_TRIED = 16 };
 
@@ -11,7 +14,7 @@ static bool holds_memory(const tr_lane *lane) {
 
 static uint64_t latest_other_free(const tr_heap *heap, const tr_lane *lane) {
     uint64_t epoch = 0;
-    for (const tr_lane *other = heap->lanes; other; other = other->next) {
+    for (const tr_lane *other = heap->main.lanes; other; other = other->next) {
         if (other != lane && holds_memory(other)) {
             epoch = tr_max(epoch, other->epoch);
         }
@@ -21,7 +24,7 @@ static uint64_t latest_other_free(const tr_heap *heap, const tr_lane *lane) {
 
 static uint64_t poll_others(tr_heap *heap, const tr_lane *lane, uint64_t wanted_epoch) {
     uint64_t quiet_epoch = tr_streams_poll(&heap->streams, lane->stream, wanted_epoch);
-    for (tr_lane *other = heap->lanes; other; other = other->next) {
+    for (tr_lane *other = heap->main.lanes; other; other = other->next) {
         if (other->idle_epoch < other->epoch && other->epoch <= other->stream->finished_epoch) {
             other->idle_epoch = other->epoch;
             heap->listen(heap, (treering_event){.kind = TREERING_EVENT_STREAM_IDLE,
@@ -41,10 +44,10 @@ typedef struct lender {
 
 static bool next_lender(const tr_loan *loan, lender *from) {
     do {
-        if (from->lane && loan->either_kind && from->small == loan->small) {
+        if (from->lane && loan->either_size && from->small == loan->small) {
             from->small = !loan->small;
         } else {
-            from->lane = from->lane ? from->lane->next : loan->heap->lanes;
+            from->lane = from->lane ? from->lane->next : loan->lane->zone->lanes;
             from->small = loan->small;
         }
     } while (from->lane &&
@@ -119,9 +122,9 @@ static uint64_t gather(const tr_loan *loan, lender *from, const tr_arena *arena,
     return moved_bytes;
 }
 
-bool tr_recall(const tr_loan *loan) {
+bool tr_borrow_back(const tr_loan *loan) {
     tr_loan back = *loan;
-    back.any_lane = back.either_kind = true;
+    back.any_lane = back.either_size = true;
     bool moved = false;
     for (lender from = {0}; next_lender(&back, &from);) {
         moved |= gather(&back, &from, &loan->lane->arenas[loan->small], UINT64_MAX) > 0;

@@ -11,15 +11,15 @@
 #ifndef TR_BORROW_H
 #define TR_BORROW_H
 
-#include "heap.h"
+#include "state.h"
 
 /* A lane's need for pages. */
 typedef struct tr_loan {
     tr_heap *heap;
     tr_lane *lane;
     bool small;
-    bool any_lane;    /* otherwise only the lane's own pages of the other kind */
-    bool either_kind; /* pages for small blocks may serve large ones, and the other way round */
+    bool any_lane;    /* otherwise only the lane's own pages of the other size */
+    bool either_size; /* pages for small blocks may serve large ones, and the other way round */
     bool thorough;    /* look at every extent that could hold a page, not just the likeliest */
 } tr_loan;
 
@@ -27,7 +27,7 @@ typedef struct tr_loan {
 bool tr_others_are_idle(tr_heap *heap, const tr_lane *lane);
 
 /* Takes back the pages of the lane's own arena that others hold free. Tells if there were any. */
-bool tr_recall(const tr_loan *loan);
+bool tr_borrow_back(const tr_loan *loan);
 /* Takes neighbouring pages that hold the size, and returns the extent they join; or NULL. */
 tr_extent *tr_borrow_fit(const tr_loan *loan, uint64_t size_bytes);
 /* Takes pages from anywhere until they add up to the size. Tells if there were any. */

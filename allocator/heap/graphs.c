@@ -1,7 +1,5 @@
 #include "graphs.h"
 
-#include "private_pool.h"
-
 void tr_graphs_note_capture_end(tr_heap *heap, int device) {
     bool is_own = device == heap->vmm.context.ordinal;
     if (!is_own && !(heap->vmm.peers >> device & 1)) {

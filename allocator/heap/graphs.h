@@ -8,9 +8,9 @@
 #ifndef TR_GRAPHS_H
 #define TR_GRAPHS_H
 
-#include "heap.h"
+#include "state.h"
 
-/* For a capture on any device. A visitor may call this. */
+/* For a capture on any device. A peek may call this. */
 void tr_graphs_note_capture_end(tr_heap *heap, int device);
 /* To be called once the whole device has been waited for, so that no replay is queued. */
 void tr_graphs_forget_released(tr_heap *heap);

@@ -2,10 +2,11 @@
 
 #include <inttypes.h>
 
+#include "block.h"
+#include "facts.h"
 #include "fences.h"
 #include "graphs.h"
 #include "guards.h"
-#include "private_pool.h"
 
 treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes) {
     if (tr_usage_now(&heap->usage, TR_RESERVED_BYTES) + size_bytes <= heap->limit_bytes) {
@@ -41,14 +42,12 @@ void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range r
         tr_usage_remove(&heap->usage, TR_PAGES, small, 1);
         tr_usage_remove(&heap->usage, TR_RESERVED_BYTES, small, size_bytes);
     }
-    if (lane->pool) {
-        lane->pool->reserved_bytes += added ? size_bytes : -size_bytes;
-    }
+    lane->zone->reserved_bytes += added ? size_bytes : -size_bytes;
     heap->listen(heap, (treering_event){.kind = added ? TREERING_EVENT_MAP : TREERING_EVENT_UNMAP,
                                         .address = range.start,
                                         .size_bytes = size_bytes,
                                         .stream = lane->stream->handle,
-                                        .pool = lane->pool});
+                                        .pool = lane->zone->pool});
 }
 
 static void account_pages(tr_heap *heap, const tr_lane *lane, bool small, const tr_extent *extent,
@@ -59,12 +58,12 @@ static void account_pages(tr_heap *heap, const tr_lane *lane, bool small, const 
     }
 }
 
-treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site site, bool exact,
+treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_spot spot, bool exact,
                              tr_extent **joined) {
     tr_facts facts = tr_heap_facts(heap);
-    tr_growth growth = tr_policy_growth(&heap->policy, &facts, small, site.missing_bytes, exact);
-    if (site.gap) {
-        growth.size_bytes = tr_min(growth.size_bytes, tr_gap_room_bytes(site.gap));
+    tr_growth growth = tr_policy_growth(&heap->policy, &facts, small, spot.missing_bytes, exact);
+    if (spot.gap) {
+        growth.size_bytes = tr_min(growth.size_bytes, tr_gap_room_bytes(spot.gap));
     }
     /* A few pages are cheaper to roll back than to ask about. */
     bool many = growth.size_bytes > 4 * growth.page_bytes;
@@ -72,7 +71,7 @@ treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site s
     treering_status status;
     if ((status = many ? tr_pages_check_room(heap, growth.size_bytes)
                        : tr_pages_check_limit(heap, growth.size_bytes)) ||
-        (status = tr_arena_grow(&lane->arenas[small], site.gap, &growth, &extent))) {
+        (status = tr_arena_grow(&lane->arenas[small], spot.gap, &growth, &extent))) {
         return status;
     }
     account_pages(heap, lane, small, extent, true);
@@ -81,20 +80,27 @@ treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site s
     return TREERING_OK;
 }
 
+treering_status tr_pages_grow(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
+                              tr_extent **fit) {
+    bool small = tr_is_small(size_bytes);
+    tr_spot spot = tr_arena_find_spot(&lane->arenas[small], &lane->free[small], size_bytes);
+    return tr_pages_add(heap, lane, small, spot, exact, fit);
+}
+
 static bool can_guard(const tr_heap *heap, const tr_region *region, tr_range gap) {
     return !(heap->flags & TREERING_NO_STITCHING) &&
            tr_guard_bytes(region, gap.start) <= tr_range_bytes(gap);
 }
 
 /* The gap behind borrowed pages is their lender's, and so is a page that is put there. */
-static treering_status fill_start_of(tr_heap *heap, treering_pool *pool, tr_extent *gap, bool exact,
+static treering_status fill_start_of(tr_heap *heap, const tr_zone *zone, tr_extent *gap, bool exact,
                                      tr_extent **joined) {
-    tr_lane *lane = pool ? pool->lanes : heap->lanes;
+    tr_lane *lane = zone->lanes;
     while (gap->index != &lane->arenas[false].gaps && gap->index != &lane->arenas[true].gaps) {
         lane = lane->next;
     }
     bool small = gap->index == &lane->arenas[true].gaps;
-    return tr_pages_add(heap, lane, small, (tr_site){gap, 1}, exact, joined);
+    return tr_pages_add(heap, lane, small, (tr_spot){gap, 1}, exact, joined);
 }
 
 treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit,
@@ -114,7 +120,7 @@ treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit
     tr_extent *joined = NULL;
     treering_status status = TREERING_OK;
     if (tr_gap_room_bytes(gap)) {
-        status = fill_start_of(heap, lane->pool, gap, cover != TR_COVER_USUAL_PAGE, &joined);
+        status = fill_start_of(heap, lane->zone, gap, cover != TR_COVER_USUAL_PAGE, &joined);
     }
     if (joined && joined->address == address) {
         *fit = joined;
@@ -203,9 +209,9 @@ static void release_extent(const release *job, tr_lane *lane, bool small, tr_ext
     }
 }
 
-void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes, bool exact) {
+void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
     release job = {heap, tr_streams_quiet_epoch(&heap->streams, NULL), exact};
-    for (tr_lane *lane = lanes; lane; lane = lane->next) {
+    for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         for (int small = 0; small <= 1; small++) {
             tr_extent *leaving = collect(&job, &lane->free[small]);
             if (leaving) {

@@ -3,7 +3,7 @@
 #ifndef TR_PAGES_H
 #define TR_PAGES_H
 
-#include "heap.h"
+#include "state.h"
 
 /* Fails as out of memory if that many more bytes would pass the limit. */
 treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes);
@@ -14,10 +14,13 @@ void tr_pages_measure_ceiling(tr_heap *heap, bool now);
 /* Counts and announces one page, or one segment of a backing, as it comes or goes. */
 void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added);
 
-/* Adds at least what is missing at the site, to the lane's free memory for small or large blocks.
+/* Adds at least what is missing at the spot, to the lane's free memory for small or large blocks.
  * With `exact`, it adds as little as the device allows. */
-treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_site site, bool exact,
+treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_spot spot, bool exact,
                              tr_extent **joined);
+/* The same at the best spot for a block of the size. */
+treering_status tr_pages_grow(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
+                              tr_extent **fit);
 /* Sees to it that a block cut from the front of the free extent can be read past its end. This may
  * join the extent with new pages. Unless `exact`, it fails if it cannot. */
 treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit,
@@ -25,8 +28,8 @@ treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit
 
 /* Whether the lanes hold a whole free page or segment. Needs no scope. */
 bool tr_pages_any_free(const tr_lane *lanes);
-/* Releases the whole pages that the lanes hold free, as far as all streams have passed them. Unless
+/* Releases the whole pages that the zone holds free, as far as all streams have passed them. Unless
  * `exact`, a page stays where a block would otherwise end at a gap that has no room for a guard. */
-void tr_pages_release_quiet(tr_heap *heap, tr_lane *lanes, bool exact);
+void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact);
 
 #endif

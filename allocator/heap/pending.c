@@ -1,6 +1,9 @@
 #include "pending.h"
 
+#include "block.h"
+#include "block_events.h"
 #include "fences.h"
+#include "streams.h"
 
 /* Misses poll anyway. This bounds the events in flight in a heap that has room and never misses. */
 enum { FENCES_BEFORE_POLLING = 32 };

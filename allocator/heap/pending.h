@@ -4,10 +4,12 @@
 #ifndef TR_PENDING_H
 #define TR_PENDING_H
 
-#include "heap.h"
+#include "state.h"
 
 treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CUstream handle,
                                  bool permanent);
+/* The slow path of a free. A block with recorded streams is left pending. */
+void tr_heap_retire(tr_heap *heap, tr_extent *block);
 /* Frees the pending blocks whose streams have finished, after waiting for them or not. */
 void tr_finish_pending(tr_heap *heap, bool wait);
 

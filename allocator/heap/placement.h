@@ -4,9 +4,9 @@
 #ifndef TR_PLACEMENT_H
 #define TR_PLACEMENT_H
 
-#include "heap.h"
+#include "state.h"
 
-typedef struct tr_want {
+typedef struct tr_placement {
     tr_heap *heap;
     tr_lane *lane;
     uint64_t size_bytes;
@@ -14,13 +14,13 @@ typedef struct tr_want {
     bool tight; /* memory was refused: look at everything, and ask for no more than is needed */
     bool grows; /* the policy has chosen to grow in place */
     tr_extent *block;
-} tr_want;
+} tr_placement;
 
 /* In the pages and views that there are. Leaves the block NULL if none serves. */
-treering_status tr_place_as_it_is(tr_want *want);
+treering_status tr_place_as_it_is(tr_placement *place);
 /* After that, in new pages or a new view. This and the next need the context's scope. */
-treering_status tr_place_with_driver(tr_want *want);
+treering_status tr_place_with_driver(tr_placement *place);
 /* The last resort: a hole among blocks of the other size. */
-treering_status tr_place_among_other_kind(tr_want *want);
+treering_status tr_place_among_other_size(tr_placement *place);
 
 #endif

@@ -26,7 +26,7 @@ static uint64_t slack_bytes(uint64_t heap_bytes) {
 /* Blocks that grow a little at a time, as in a KV cache, slide along in order and need room for
  * only a few more of them. Stitching one breaks that order for good, and then they need far more.
  */
-static uint64_t elbow_room_bytes(const tr_policy *policy, const tr_miss *miss) {
+static uint64_t sliding_room_bytes(const tr_policy *policy, const tr_miss *miss) {
     enum { FEW_HOLES = 12 };
     if (miss->small || miss->size_bytes > policy->peak_used_bytes / 8) {
         return 0;
@@ -98,7 +98,7 @@ bool tr_policy_chooses_growth(tr_policy *policy, const tr_facts *facts, const tr
     note_plain_growth(policy, miss->small, grown_bytes);
     uint64_t peak_bytes = policy->peak_used_bytes;
     if (grown_bytes <=
-        peak_bytes + tr_max(slack_bytes(peak_bytes), elbow_room_bytes(policy, miss))) {
+        peak_bytes + tr_max(slack_bytes(peak_bytes), sliding_room_bytes(policy, miss))) {
         return true;
     }
     /* After a trim, growing back does not raise the job's peak. */
@@ -115,7 +115,7 @@ bool tr_policy_borrows_all(const tr_facts *facts, const tr_miss *miss) {
 
 /* Small blocks that outlive a step would split the room of the large ones, so they move in only
  * once those have left it alone for a while. */
-bool tr_policy_mixes_kinds(const tr_policy *policy, const tr_facts *facts, bool small) {
+bool tr_policy_mixes_sizes(const tr_policy *policy, const tr_facts *facts, bool small) {
     uint64_t minor_bytes = tr_max(8 * TR_MIB, facts->reserved_bytes / 128);
     return small ? policy->lull_growth_bytes > minor_bytes
                  : facts->small_reserved_bytes > facts->small_used_bytes + minor_bytes;

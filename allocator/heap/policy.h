@@ -57,7 +57,7 @@ bool tr_policy_chooses_growth(tr_policy *policy, const tr_facts *facts, const tr
 /* Whether the lane should borrow all of the request, rather than only what its own pages lack. */
 bool tr_policy_borrows_all(const tr_facts *facts, const tr_miss *miss);
 /* Whether a request may take free pages that held blocks of the other size. */
-bool tr_policy_mixes_kinds(const tr_policy *policy, const tr_facts *facts, bool small);
+bool tr_policy_mixes_sizes(const tr_policy *policy, const tr_facts *facts, bool small);
 
 /* With `exact`, the growth is as little as the device allows. */
 tr_growth tr_policy_growth(const tr_policy *policy, const tr_facts *facts, bool small,

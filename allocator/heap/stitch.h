@@ -6,7 +6,7 @@
 #ifndef TR_STITCH_H
 #define TR_STITCH_H
 
-#include "heap.h"
+#include "state.h"
 
 typedef struct tr_stitch_plan {
     tr_extent *first, *last; /* either may be NULL */

@@ -1,6 +1,7 @@
 #include "trim.h"
 
 #include "borrow.h"
+#include "facts.h"
 #include "fences.h"
 #include "graphs.h"
 #include "pages.h"
@@ -10,11 +11,11 @@
 static void release_from_heap(tr_heap *heap, bool exact) {
     tr_views_evict_idle(&heap->views, tr_streams_quiet_epoch(&heap->streams, NULL),
                         tr_graphs_baked_in(heap), false);
-    tr_pages_release_quiet(heap, heap->lanes, exact);
+    tr_pages_release_quiet(heap, &heap->main, exact);
 }
 
 static bool has_anything_to_release(const tr_heap *heap) {
-    return tr_usage_now(&heap->usage, TR_PENDING_BLOCKS) || tr_pages_any_free(heap->lanes) ||
+    return tr_usage_now(&heap->usage, TR_PENDING_BLOCKS) || tr_pages_any_free(heap->main.lanes) ||
            tr_pools_can_trim(heap, TR_TRIM_ALL);
 }
 
@@ -81,7 +82,7 @@ void tr_trim_for_request(tr_heap *heap) {
     tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
     release_from_heap(heap, true);
     tr_views_unreserve_retired(&heap->views);
-    for (tr_lane *lane = heap->lanes; lane; lane = lane->next) {
+    for (tr_lane *lane = heap->main.lanes; lane; lane = lane->next) {
         tr_arena_drop_empty_regions(&lane->arenas[false]);
         tr_arena_drop_empty_regions(&lane->arenas[true]);
     }

@@ -2,7 +2,7 @@
 #ifndef TR_TRIM_H
 #define TR_TRIM_H
 
-#include "heap.h"
+#include "state.h"
 
 treering_status tr_trim(tr_heap *heap);
 /* Waits for the device, but only if a pool has been released and no capture is under way. */

@@ -6,7 +6,7 @@
 #ifndef TR_WINDOWS_H
 #define TR_WINDOWS_H
 
-#include "heap.h"
+#include "state.h"
 
 static inline bool tr_shares_pages(const tr_heap *heap) {
     return (heap->flags & (TREERING_SHARED_PAGES | TREERING_NO_SHARED_PAGES)) ==

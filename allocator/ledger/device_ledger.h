@@ -1,10 +1,10 @@
 /* One device's part of a ledger: its live blocks by address, and their totals.
  *
- * An entry carries one pointer for the book's user, so that a free costs a single look-up. The
- * book never follows it.
+ * An entry carries one pointer for its user, so that a free costs a single look-up. The
+ * ledger never follows it.
  */
-#ifndef TR_BOOK_H
-#define TR_BOOK_H
+#ifndef TR_DEVICE_LEDGER_H
+#define TR_DEVICE_LEDGER_H
 
 #include <treering/internal/ledger.h>
 
@@ -18,79 +18,57 @@ typedef struct tr_entry {
     void *attachment;
 } tr_entry;
 
-typedef struct tr_book {
-    tr_lock lock;           /* guards the book and, in an allocator, the device's heap */
+typedef struct tr_device_ledger {
+    tr_lock lock;           /* guards all this and, in an allocator, the device's heap */
     unsigned process_token; /* a forked child must not trust the rest */
     unsigned hash_shift;
     tr_entry **buckets;
     size_t bucket_count; /* a power of two, and about twice the most blocks */
     tr_slab entries;
-    treering_turn turn;
+    treering_turn totals;
     treering_site_usage *sites; /* entry 0 is worked out when it is read */
     size_t site_capacity;
-    tr_lock door; /* to `lock`; allocator.h says what a visitor may touch */
-} tr_book;
+    tr_lock side_lock; /* of `lock`; allocator.h says what a peek may touch */
+} tr_device_ledger;
 
-struct treering_ledger {
-    _Atomic uint32_t generation;
-    _Atomic uint64_t devices;
-    tr_book *_Atomic books[TREERING_MAX_DEVICES];
-};
+tr_device_ledger *tr_device_ledger_create(void);
+void tr_device_ledger_destroy(tr_device_ledger *ledger);
+TR_RARE treering_status tr_device_ledger_enlarge(tr_device_ledger *ledger, uint32_t site);
 
-static inline bool tr_is_device(int device) {
-    return device >= 0 && device < TREERING_MAX_DEVICES;
-}
-
-static inline treering_status tr_bad_device(int device) {
-    return TR_FAIL(TREERING_INVALID_ARGUMENT, "device %d is not between 0 and %d", device,
-                   TREERING_MAX_DEVICES - 1);
-}
-
-static inline treering_status tr_forked(void) {
-    return TR_FAIL(TREERING_FORKED,
-                   "CUDA was in use before this process was forked; start it by spawning instead");
-}
-
-/* Finds or adds the book of a valid device. */
-treering_status tr_ledger_book(treering_ledger *ledger, int device, tr_book **book);
-void tr_ledger_clear(treering_ledger *ledger);
-
-tr_book *tr_book_create(void);
-void tr_book_destroy(tr_book *book);
-TR_RARE treering_status tr_book_enlarge(tr_book *book, uint32_t site);
-
-/* Locks the book, unless it was inherited through fork. */
-TR_INLINE bool tr_book_enter(tr_book *book) {
-    if (TR_UNLIKELY(book->process_token != tr_process_token)) {
+/* Locks it, unless it was inherited through fork. */
+TR_INLINE bool tr_device_ledger_enter(tr_device_ledger *ledger) {
+    if (TR_UNLIKELY(ledger->process_token != tr_process_token)) {
         return false;
     }
-    tr_lock_acquire(&book->lock);
+    tr_lock_acquire(&ledger->lock);
     return true;
 }
 
 /* The same, but without waiting for the GPU. Returns the lock to release, or NULL. */
-static inline tr_lock *tr_book_visit(tr_book *book) {
-    return book->process_token == tr_process_token ? tr_lock_visit(&book->lock, &book->door) : NULL;
+static inline tr_lock *tr_device_ledger_peek(tr_device_ledger *ledger) {
+    return ledger->process_token == tr_process_token
+               ? tr_lock_peek(&ledger->lock, &ledger->side_lock)
+               : NULL;
 }
 
-TR_INLINE void tr_book_leave(tr_book *book) {
-    tr_lock_release(&book->lock);
+TR_INLINE void tr_device_ledger_leave(tr_device_ledger *ledger) {
+    tr_lock_release(&ledger->lock);
 }
 
 /* Makes sure that one block of this site can be added. */
-TR_INLINE treering_status tr_book_reserve(tr_book *book, uint32_t site) {
-    if (TR_LIKELY(book->entries.spare_count && site < book->site_capacity)) {
+TR_INLINE treering_status tr_device_ledger_reserve(tr_device_ledger *ledger, uint32_t site) {
+    if (TR_LIKELY(ledger->entries.spare_count && site < ledger->site_capacity)) {
         return TREERING_OK;
     }
-    return tr_book_enlarge(book, site);
+    return tr_device_ledger_enlarge(ledger, site);
 }
 
-TR_INLINE tr_entry **tr_book_bucket(const tr_book *book, uint64_t address) {
-    return &book->buckets[tr_hash(address >> 8) >> book->hash_shift];
+TR_INLINE tr_entry **tr_device_ledger_bucket(const tr_device_ledger *ledger, uint64_t address) {
+    return &ledger->buckets[tr_hash(address >> 8) >> ledger->hash_shift];
 }
 
-TR_INLINE tr_entry *tr_book_find(const tr_book *book, uint64_t address) {
-    tr_entry *entry = *tr_book_bucket(book, address);
+TR_INLINE tr_entry *tr_device_ledger_find(const tr_device_ledger *ledger, uint64_t address) {
+    tr_entry *entry = *tr_device_ledger_bucket(ledger, address);
     while (entry && entry->block.address != address) {
         entry = entry->next;
     }
@@ -98,40 +76,41 @@ TR_INLINE tr_entry *tr_book_find(const tr_book *book, uint64_t address) {
 }
 
 /* Visits the entries in no order: NULL gives the first, and the last gives NULL. */
-tr_entry *tr_book_next(const tr_book *book, const tr_entry *entry);
+tr_entry *tr_device_ledger_next(const tr_device_ledger *ledger, const tr_entry *entry);
 
-TR_INLINE void tr_book_add(tr_book *book, treering_block block, void *attachment) {
-    assert(!tr_book_find(book, block.address));
-    tr_entry **bucket = tr_book_bucket(book, block.address);
-    tr_entry *entry = tr_slab_take(&book->entries);
+TR_INLINE void tr_device_ledger_add(tr_device_ledger *ledger, treering_block block,
+                                    void *attachment) {
+    assert(!tr_device_ledger_find(ledger, block.address));
+    tr_entry **bucket = tr_device_ledger_bucket(ledger, block.address);
+    tr_entry *entry = tr_slab_take(&ledger->entries);
     *entry = (tr_entry){*bucket, block, attachment};
     *bucket = entry;
-    treering_turn *turn = &book->turn;
-    turn->live_bytes += block.size_bytes;
-    turn->live_count++;
-    turn->allocation_count++;
-    turn->peak_bytes = tr_max(turn->peak_bytes, turn->live_bytes);
+    treering_turn *totals = &ledger->totals;
+    totals->live_bytes += block.size_bytes;
+    totals->live_count++;
+    totals->allocation_count++;
+    totals->peak_bytes = tr_max(totals->peak_bytes, totals->live_bytes);
     if (block.site) {
-        book->sites[block.site].live_bytes += block.size_bytes;
-        book->sites[block.site].live_count++;
+        ledger->sites[block.site].live_bytes += block.size_bytes;
+        ledger->sites[block.site].live_count++;
     }
 }
 
-TR_INLINE void tr_book_remove(tr_book *book, tr_entry *entry) {
-    treering_turn *turn = &book->turn;
-    turn->live_bytes -= entry->block.size_bytes;
-    turn->live_count--;
-    turn->floor_bytes = tr_min(turn->floor_bytes, turn->live_bytes);
+TR_INLINE void tr_device_ledger_remove(tr_device_ledger *ledger, tr_entry *entry) {
+    treering_turn *totals = &ledger->totals;
+    totals->live_bytes -= entry->block.size_bytes;
+    totals->live_count--;
+    totals->floor_bytes = tr_min(totals->floor_bytes, totals->live_bytes);
     if (entry->block.site) {
-        book->sites[entry->block.site].live_bytes -= entry->block.size_bytes;
-        book->sites[entry->block.site].live_count--;
+        ledger->sites[entry->block.site].live_bytes -= entry->block.size_bytes;
+        ledger->sites[entry->block.site].live_count--;
     }
-    tr_entry **link = tr_book_bucket(book, entry->block.address);
+    tr_entry **link = tr_device_ledger_bucket(ledger, entry->block.address);
     while (*link != entry) {
         link = &(*link)->next;
     }
     *link = entry->next;
-    tr_slab_give(&book->entries, entry);
+    tr_slab_give(&ledger->entries, entry);
 }
 
 #endif

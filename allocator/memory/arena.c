@@ -3,7 +3,7 @@
 #include "error.h"
 #include "host.h"
 
-/* A search for a site looks at this many of the smallest gaps that might do, and of the largest. */
+/* A search for a spot looks at this many of the smallest gaps that might do, and of the largest. */
 enum { MOST_GAPS_TRIED = 16 };
 
 static size_t page_table_bytes(const tr_region *region) {
@@ -90,7 +90,7 @@ static uint64_t listed_bytes(const tr_free_index *free, const tr_extent *extent)
 }
 
 /* An empty region is not used again: NCCL and RDMA cache their registrations by address. */
-static void try_gap(tr_extent *gap, const tr_free_index *free, uint64_t size_bytes, tr_site *best) {
+static void try_gap(tr_extent *gap, const tr_free_index *free, uint64_t size_bytes, tr_spot *best) {
     uint64_t room_bytes = tr_gap_room_bytes(gap);
     uint64_t missing_bytes = size_bytes - tr_min(listed_bytes(free, gap->before), size_bytes - 1);
     if (missing_bytes > room_bytes + listed_bytes(free, gap->after) || !gap->region->mapped_bytes) {
@@ -101,12 +101,12 @@ static void try_gap(tr_extent *gap, const tr_free_index *free, uint64_t size_byt
                   (missing_bytes == best->missing_bytes && tr_fits_better(gap, best->gap));
     if (better && missing_bytes &&
         !tr_vmm_is_still_mapped(gap->region->arena->vmm, gap->address, gap->size_bytes)) {
-        *best = (tr_site){gap, missing_bytes};
+        *best = (tr_spot){gap, missing_bytes};
     }
 }
 
-tr_site tr_arena_find_site(const tr_arena *arena, const tr_free_index *free, uint64_t size_bytes) {
-    tr_site best = {NULL, size_bytes};
+tr_spot tr_arena_find_spot(const tr_arena *arena, const tr_free_index *free, uint64_t size_bytes) {
+    tr_spot best = {NULL, size_bytes};
     tr_extent *up = tr_index_from_size(&arena->gaps, free ? size_bytes / 2 : size_bytes);
     tr_extent *down = tr_index_largest(&arena->gaps);
     for (int left = MOST_GAPS_TRIED; left && down; left--, down = tr_index_next_down(down)) {

@@ -13,20 +13,20 @@
 typedef struct tr_arena {
     tr_vmm *vmm;
     tr_slab *records;
-    treering_pool *pool; /* the owner, or NULL for the heap */
+    struct tr_zone *zone; /* its owner, which it never follows */
     tr_region *regions;
     tr_free_index gaps; /* the unmapped extents that it may fill */
 } tr_arena;
 
 /* Where to grow, and by how much at least. Without a gap, it takes a new region. */
-typedef struct tr_site {
+typedef struct tr_spot {
     tr_extent *gap;
     uint64_t missing_bytes;
-} tr_site;
+} tr_spot;
 
-/* The site at which the fewest new bytes, with the extents of `free` around them, make one extent
+/* The spot at which the fewest new bytes, with the extents of `free` around them, make one extent
  * of `size_bytes`. `free` may be NULL. */
-tr_site tr_arena_find_site(const tr_arena *arena, const tr_free_index *free, uint64_t size_bytes);
+tr_spot tr_arena_find_spot(const tr_arena *arena, const tr_free_index *free, uint64_t size_bytes);
 /* How much of a gap can take pages. The end of a region is kept for a guard. */
 uint64_t tr_gap_room_bytes(const tr_extent *gap);
 

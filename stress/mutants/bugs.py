@@ -113,7 +113,7 @@ BUGS = (
     Bug(
         "query streams during a capture",
         "cuda/fences.c",
-        "*stream->home->capture_count == 0 &&",
+        "*stream->device->capture_count == 0 &&",
         "",
     ),
     Bug(
@@ -161,8 +161,8 @@ BUGS = (
         "if (exposes && gap->address != gap->address &&",
     ),
     Bug(
-        "book a block in the wrong generation",
-        "api/allocator.h",
+        "record a block in the wrong generation",
+        "api/blocks.h",
         "request->size_bytes, generation, request->site",
         "request->size_bytes, generation & ~1U, request->site",
     ),

@@ -1,0 +1,10 @@
+/* Finds out, by trying, which kind of page a device can map at two addresses. */
+#ifndef TR_PROBE_H
+#define TR_PROBE_H
+
+#include "vmm.h"
+
+/* Chooses the page properties by trying them, since a device may advertise what it cannot do. */
+treering_status tr_vmm_probe(tr_vmm *vmm);
+
+#endif

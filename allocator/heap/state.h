@@ -1,0 +1,116 @@
+/* What a heap consists of. The other files of this folder work on it. */
+#ifndef TR_STATE_H
+#define TR_STATE_H
+
+#include <treering/internal/events.h>
+#include <treering/pool.h>
+
+#include "error.h"
+#include "policy.h"
+#include "stream.h"
+#include "usage.h"
+#include "views.h"
+
+/* What one stream has freed, in one zone. The stream may reuse it at once. */
+typedef struct tr_lane {
+    tr_stream *stream;
+    struct tr_zone *zone;
+    struct tr_lane *next;
+    uint64_t epoch;        /* of its latest free */
+    uint64_t idle_epoch;   /* `epoch` when the stream was last announced as idle */
+    tr_free_index free[2]; /* for large blocks and for small ones */
+    tr_arena arenas[2];
+} tr_lane;
+
+/* The lane, among these and the later ones, that lists the extent; or NULL. */
+static inline tr_lane *tr_lane_listing(tr_lane *lanes, const tr_extent *extent) {
+    while (lanes && extent->index != &lanes->free[false] && extent->index != &lanes->free[true]) {
+        lanes = lanes->next;
+    }
+    return lanes;
+}
+
+/* A stream that was recorded on a block: in the block's list while that is live, and in the
+ * stream's queue once it is pending. */
+typedef struct tr_use {
+    struct tr_use *next;
+    tr_stream *stream;
+    tr_extent *block;
+} tr_use;
+
+typedef struct tr_heap tr_heap;
+typedef struct tr_zone tr_zone;
+
+/* All that differs between kinds of memory. kinds.c has one of these for each. */
+typedef struct tr_kind {
+    /* Whole free pages move between lanes, between the two sizes, and into views. */
+    bool moves_pages;
+    /* The device's capacity bounds it, so a request that exceeds that needs no trying. */
+    bool bounded_by_device;
+    /* Makes a free extent of the lane that holds the size. With `exact`, adds as little as it can.
+     */
+    treering_status (*grow)(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
+                            tr_extent **fit);
+    /* Gives back what is free and no work can touch. Both need the context's scope. */
+    void (*shrink)(tr_heap *heap, tr_zone *zone, bool exact);
+} tr_kind;
+
+/* Lanes with one kind of memory and one purpose. No page and no view belongs to two zones. */
+struct tr_zone {
+    const tr_kind *kind;
+    tr_lane *lanes;
+    treering_pool *pool; /* its owner, if any */
+    uint64_t reserved_bytes;
+    tr_zone *next;
+};
+
+static inline const tr_kind *tr_kind_of(const tr_lane *lane) {
+    return lane->zone->kind;
+}
+
+struct treering_pool {
+    tr_heap *heap;
+    treering_pool *next;
+    tr_zone zone;
+    treering_backing backing; /* `allocate` is NULL without one */
+    void *user_data;
+    bool released, no_split, use_on_oom, trimmable;
+    uint64_t baked_in_serial; /* see graphs.h */
+};
+
+/* Told of what happens without being asked for; device, generation and totals are left unset. */
+typedef void tr_listener(tr_heap *heap, treering_event event);
+
+struct tr_heap {
+    tr_slab records;
+    tr_lane *recent_lane; /* of a permanent stream, in the main zone; never NULL */
+    tr_usage usage;
+    tr_streams streams;
+
+    tr_zone main; /* serves plain requests, and heads the list of all zones */
+    tr_lane *default_lane;
+    treering_pool *pools;
+    tr_slab uses;
+    tr_views views;
+    uint64_t survey_count;
+    unsigned flags;
+    uint64_t limit_bytes;
+    uint64_t ceiling_bytes; /* what it holds and what the device had free, when last asked */
+    uint64_t ceiling_due;   /* the count of mappings at which to ask again */
+    bool capture_ended;     /* set by a peek: waits that a request had to skip may work now */
+    uint64_t baked_in_serial, always_baked_in_serial; /* see graphs.h */
+    tr_policy policy;
+    tr_listener *listen;
+    tr_vmm vmm;
+};
+
+/* Small blocks have pages of their own, so that one that survives pins no large page. */
+TR_INLINE bool tr_is_small(uint64_t size_bytes) {
+    return size_bytes <= TREERING_SMALL_BYTES;
+}
+
+TR_INLINE uint64_t tr_block_bytes(uint64_t requested_bytes) {
+    return tr_round_up(requested_bytes, TREERING_ALIGNMENT);
+}
+
+#endif
