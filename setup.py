@@ -15,10 +15,6 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).resolve().parent
-COPIED = {
-    ROOT / "torch_plugin" / "csrc": "csrc",
-    ROOT / "stress" / "compatibility": "gpu_check/compatibility",
-}
 # The GPU check runs the stress harness, which must not tie the wheel to this machine's jemalloc.
 WITH_HARNESS = "-DTREERING_BUILD_STRESS=ON", "-DJEMALLOC_LIBRARY=OFF"
 
@@ -36,9 +32,8 @@ class BuildWithCMake(build_ext):
             package = ROOT / "torch_plugin" / "treering"
         else:
             package = Path(self.build_lib, "treering").resolve()
-            for source, name in COPIED.items():
-                shutil.rmtree(package / name, ignore_errors=True)
-                shutil.copytree(source, package / name, ignore=shutil.ignore_patterns("*.pyc"))
+            shutil.rmtree(package / "csrc", ignore_errors=True)
+            shutil.copytree(ROOT / "torch_plugin" / "csrc", package / "csrc")
         # A new tree each time: a cached one would remember an earlier build's environment.
         with tempfile.TemporaryDirectory() as tree:
             python = f"-DPython3_EXECUTABLE={sys.executable}"

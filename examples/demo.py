@@ -3,7 +3,8 @@
 import shlex
 import sys
 
-from treering import TreeringError, cli, machine
+from treering import TreeringError, cli
+from treering.base import machine
 
 arguments = ["run", "--report", "build/demo.json", "examples/train.py"]
 try:

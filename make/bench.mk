@@ -2,7 +2,7 @@
 .PHONY: bench bench-docs
 
 bench: build setup ## measure memory, driver calls and speed beside the peers; writes build/bench.json
-	$(PYTHON) stress/bench/run_bench.py --build $(BUILD) $(BENCH_OPTIONS) $(ROWS)
+	$(PYTHON) bench/run_bench.py --build $(BUILD) $(BENCH_OPTIONS) $(ROWS)
 
 bench-docs: ## copy the tables of build/bench.json into docs/performance.md
-	$(PYTHON) stress/bench/run_bench.py --update-docs
+	$(PYTHON) bench/run_bench.py --update-docs

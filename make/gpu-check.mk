@@ -18,5 +18,5 @@ gpu-check: ## check treering on a real GPU, offline, in 10 minutes; writes build
 	  $(GPU_PYTHON) -m treering.gpu_check --build $(GPU_BUILD) $(GPU_CHECK_OPTIONS)
 
 cost-model: ## make the simulator's third cost model that of the GPU check's RESULTS
-	@$(SYSTEM_PYTHON) stress/cost_model.py --condition $(CONDITION) "$(RESULTS)"
+	@$(SYSTEM_PYTHON) simulator/cost_model.py --condition $(CONDITION) "$(RESULTS)"
 	@$(MAKE) build

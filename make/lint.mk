@@ -6,14 +6,15 @@ ONLY ?= .
 sources = $(shell git ls-files --cached --others --exclude-standard -- $(ONLY) | grep -E '\.($(1))$$')
 TIDY := $(BIN)/clang-tidy --quiet
 
-lint: lint-python lint-c lint-shim ## run clang-format, clang-tidy, ruff and mypy
+lint: lint-python lint-c lint-shim ## run clang-format, clang-tidy, ruff, import-linter and mypy
 
 lint-python: $(VENV)/has-lint setup
 	$(BIN)/ruff check $(ONLY)
 	$(BIN)/ruff format --check $(ONLY)
+	$(BIN)/lint-imports --no-logo
 	$(if $(call sources,py),$(BIN)/mypy)
 	@# A run of its own, because one run cannot hold two modules called __main__.
-	$(if $(call sources,py),$(BIN)/mypy stress/compatibility)
+	$(if $(call sources,py),$(BIN)/mypy $(wildcard torch_plugin/treering/gpu_check/compatibility/*.py))
 
 lint-c: $(VENV)/has-lint build
 	@echo $(call sources,c|h|cpp|cu) | xargs -r $(BIN)/clang-format --dry-run --Werror

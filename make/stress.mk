@@ -76,4 +76,4 @@ coverage: $(VENV)/has-coverage $(VENV)/has-c-libraries ## fail unless the C test
 	$(BIN)/gcovr --filter allocator/ --merge-lines --fail-under-line 95 build/coverage
 
 stranding: build $(VENV)/has-torch ## the worst case of partly used pages, beside PyTorch's allocators
-	@$(PYTHON) stress/stranding.py
+	@$(PYTHON) bench/stranding.py

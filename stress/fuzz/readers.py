@@ -16,7 +16,7 @@ from typing import Any
 import atheris  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 with atheris.instrument_imports(include=["treering"]):
-    from treering.errors import TreeringError
+    from treering.base.errors import TreeringError
     from treering.replay import format, readers
 
 STRUCTURED = b"edit"

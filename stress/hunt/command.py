@@ -15,7 +15,7 @@ from pathlib import Path
 from hunt import baseline, description, files, judge, search, shrink, wording
 from hunt.cache import ROOT, Cache
 from hunt.description import FIRST_HELD_OUT_SEED, Program
-from treering.errors import TreeringError
+from treering.base.errors import TreeringError
 from treering.replay import readers
 
 Subject = Program | Path

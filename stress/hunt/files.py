@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hunt import description
 from hunt.description import Program
-from treering.errors import TreeringError
+from treering.base.errors import TreeringError
 from treering.replay import format
 from treering.replay.history import History
 

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from treering import job, settings
+from treering.base import job, settings
+from treering.base.errors import SettingError
+from treering.base.units import format_size, parse_size
 from treering.cli.parser import Parser
-from treering.errors import SettingError
-from treering.units import format_size, parse_size
 
 
 @pytest.fixture(autouse=True)

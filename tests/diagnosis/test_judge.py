@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from treering.diagnosis import judge
-from treering.diagnosis.authors import Line
-from treering.diagnosis.evidence import Holder, Purpose, Scope, Trend
-from treering.diagnosis.staircase import Moment, Staircase
-from treering.diagnosis.timeline import Sample, Timeline, band_generations
+from treering.diagnosis.collect.timeline import Sample, Timeline, band_generations
+from treering.diagnosis.facts.evidence import Holder, Purpose, Scope, Trend
+from treering.diagnosis.facts.floor import Floor, Moment
+from treering.diagnosis.introspect.code_owner import Line
+from treering.diagnosis.judge import growth as judge
 
 BLOCK = 1000
 ROOM = 1 << 40
@@ -186,14 +186,14 @@ def test_three_rises_suffice_once_memory_has_run_out():
 
 
 def test_a_million_generations_take_bounded_memory():
-    staircase, timeline, most_rises = Staircase(), Timeline(), 0
+    floor, timeline, most_rises = Floor(), Timeline(), 0
     for generation in range(1, 1_000_001):
-        staircase.observe(Moment(generation, generation), generation, 4 * generation)
-        most_rises = max(most_rises, len(staircase.rises))
+        floor.observe(Moment(generation, generation), generation, 4 * generation)
+        most_rises = max(most_rises, len(floor.rises))
         if timeline.is_due(generation):
             bands = [0] + [1] * -(-generation // band_generations(generation))
             timeline.add(generation, 0, bands)
-    ramp = judge.sustained_growth(staircase, Moment(generation, generation))
+    ramp = judge.sustained_growth(floor, Moment(generation, generation))
     assert (ramp.rises, ramp.first_generation, ramp.bytes_per_generation) == (1_000_000, 1, 4)
     assert most_rises <= 400
     columns = timeline.columns(Sample(generation + 1, 0, 0, 0, [0]))

@@ -4,25 +4,25 @@ import sys
 
 import pytest
 
-from treering.diagnosis.authors import stack
-from treering.diagnosis.places import place_of
-from treering.diagnosis.turns import Signal, Turns
+from treering.diagnosis.introspect.code_owner import stack
+from treering.diagnosis.steps.call_sites import call_site_of
+from treering.diagnosis.steps.step_detector import Signal, StepDetector
 
 
 class Job:
     def __init__(self, in_library=False):
-        self.turns, self.generation, self.in_library = Turns(), 0, in_library
+        self.turns, self.generation, self.in_library = StepDetector(), 0, in_library
         self.places = {}
 
-    def place(self):
+    def call_site(self):
         frame = sys._getframe(2)
         key = tuple((each.f_code, each.f_lasti) for each in stack(frame)[-4:])
         if key not in self.places:
-            self.places[key] = place_of(frame)._replace(in_library=self.in_library)
+            self.places[key] = call_site_of(frame)._replace(in_library=self.in_library)
         return self.places[key]
 
     def send(self, signal, subject=0):
-        decision = self.turns.observe(signal, self.place(), subject)
+        decision = self.turns.observe(signal, self.call_site(), subject)
         self.generation = decision.ticks + (0 if decision.restart else self.generation)
 
     def batches(self, count, reads_ahead=False):
@@ -31,7 +31,7 @@ class Job:
         for _ in range(count - reads_ahead):
             self.send(Signal.BATCH, count)
             yield
-        self.turns.loader_ended(self.place())
+        self.turns.loader_ended(self.call_site())
         if reads_ahead:
             yield
 
@@ -151,7 +151,7 @@ def test_a_trainers_generation_is_an_optimizer_step():
 
 
 def test_another_thread_leads_only_once_the_first_is_silent():
-    turns = Turns()
+    turns = StepDetector()
     assert turns.listens_to(2, is_main=False)
     assert turns.listens_to(1, is_main=True)
     assert [turns.listens_to(2, is_main=False) for _ in range(18)] == [False] * 16 + [True] * 2

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from treering import schema, settings
+from treering.base import settings
+from treering.reports import schema
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

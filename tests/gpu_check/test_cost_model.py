@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-COMMAND = sys.executable, ROOT / "stress" / "cost_model.py", "--output", "table.c"
+COMMAND = sys.executable, ROOT / "simulator" / "cost_model.py", "--output", "table.c"
 PRINT_PRICES = r"""
 #include <stdio.h>
 int main(void) {

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from treering import communication, notices
+from treering.base import notices
+from treering.plugin import communication
 
 HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 SAFE = {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from treering import core
+from treering.base import core
 from treering.plugin import build, toolchain
 
 HERE = Path(__file__).resolve().parent

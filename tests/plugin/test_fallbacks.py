@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
+CHECKS = Path(__file__).resolve().parents[2] / "torch_plugin/treering/gpu_check/compatibility"
 LEAKING = """
     import json, os, torch, treering
     torch.cuda.memory._record_memory_history(stacks="python")

@@ -6,7 +6,7 @@ import pytest
 
 from treering.replay import engine, readers
 
-CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
+CHECKS = Path(__file__).resolve().parents[2] / "torch_plugin/treering/gpu_check/compatibility"
 
 INSIDE_AN_ALLOCATOR = """
     import json, sys, threading, torch

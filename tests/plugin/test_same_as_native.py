@@ -1,4 +1,4 @@
-"""Runs stress/compatibility on both allocators, and compares what each check returns."""
+"""Runs the drop-in suite on both allocators, and compares what each check returns."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-CHECKS = Path(__file__).resolve().parents[2] / "stress" / "compatibility"
+CHECKS = Path(__file__).resolve().parents[2] / "torch_plugin/treering/gpu_check/compatibility"
 ONE_PROCESS = (
     "counters",
     "snapshots",

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BENCH = ROOT / "stress" / "bench"
+BENCH = ROOT / "bench"
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from treering import schema
 from treering.replay import format
 from treering.replay.format import ALLOC, TICK, chunk, record
+from treering.reports import schema
 
 GIB = 1 << 30
 SAMPLE = Path(__file__).with_name("sample_v1.trace")

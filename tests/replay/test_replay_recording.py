@@ -9,7 +9,7 @@ import pytest
 from treering.replay import engine, peers, readers
 
 MIB = 1 << 20
-WORKLOADS = Path(__file__).resolve().parents[2] / "stress" / "workloads"
+WORKLOADS = Path(__file__).resolve().parents[2] / "bench" / "workloads"
 ALLOCATORS = ("treering", "native", "expandable")
 TRACE = ["--trace", "job.trace"]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from treering import core
+from treering.base import core
 from treering.replay import engine, format, readers
 from treering.replay.format import record
 from treering.replay.history import History

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from treering import saved_reports
+from treering.reports import reading
 
 SAMPLES = Path(__file__).parent / "samples"
 MIB = 1 << 20
@@ -31,7 +31,7 @@ def timeline(generations, bytes_per_generation, samples=256, bands=32):
 
 def leaking(generations=200, text=None, **fields):
     """A report with one leak. `text` replaces every string that comes from the user."""
-    report = saved_reports.load(SAMPLES / "format1_minimal.json")
+    report = reading.load(SAMPLES / "format1_minimal.json")
     (finding,) = report["findings"]
     (site,) = finding["sites"]
     site.update(source="outputs.append(model(x))", live_bytes=400 * MIB)

@@ -7,9 +7,10 @@ import json
 import pytest
 from report_builders import MIB, SAMPLES, healthy, leaking, save
 
-from treering import cli, saved_reports
-from treering.errors import TreeringError
+from treering import cli
+from treering.base.errors import TreeringError
 from treering.render import terminal
+from treering.reports import reading
 
 MINIMAL = (SAMPLES / "format1_minimal.json").read_text()
 
@@ -36,7 +37,7 @@ def test_every_published_format_can_still_be_read(report_command, sample):
 def test_a_file_saved_again_by_another_tool(tmp_path, encoding):
     text = MINIMAL.replace(": 200,", ": 200.0,")
     (tmp_path / "r.json").write_text(text, encoding=encoding, newline="\r\n")
-    assert saved_reports.load(tmp_path / "r.json")["generations"] == 200
+    assert reading.load(tmp_path / "r.json")["generations"] == 200
 
 
 def test_fields_and_warnings_from_a_later_version_are_tolerated(report_command, tmp_path):
@@ -83,7 +84,7 @@ def test_any_field_with_any_value_is_shown_or_refused(tmp_path):
         original = container[key]
         for container[key] in (None, -1, 0, 1.5, "x", [], [[]], {}, True, 2**63):
             try:
-                assert terminal.as_text(saved_reports.load(save(tmp_path, "r.json", report)))
+                assert terminal.as_text(reading.load(save(tmp_path, "r.json", report)))
             except TreeringError:
                 refused += 1
         container[key] = original

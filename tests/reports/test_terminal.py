@@ -15,6 +15,7 @@ import pytest
 from report_builders import healthy, leaking, save
 from tqdm import tqdm
 
+from treering.base import notices
 from treering.render import terminal
 
 HOSTILE = "[bold red]x[/] \x1b[2J\x1b]0;title\x07 \r \u202e \udcff 数据"
@@ -126,7 +127,7 @@ def test_the_users_text_stays_text(on_terminal):
 def test_a_progress_bar_is_lifted_and_drawn_again(monkeypatch):
     monkeypatch.setattr(sys, "stderr", io.StringIO())
     with tqdm(total=10, desc="training", file=sys.stderr):
-        terminal.print_notice("growing")
+        notices.print_notice("growing")
         before, after = sys.stderr.getvalue().split("treering: growing\n")
     assert re.search(r"training.*\r +\r$", before)
     assert "training" in after

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from treering import TreeringError, settings, simulation
+from treering import TreeringError, simulation
+from treering.base import settings
 
 START = "import ctypes; print(ctypes.CDLL('libcuda.so.1').cuInit(0))"
 

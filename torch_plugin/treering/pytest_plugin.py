@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 import treering
-from treering import settings
+from treering.base import settings
 
 _MARKER_ARGUMENTS = ("limit", "leaks")
 _LAUNCHER = "`treering run [--simulate] -m pytest` sets treering up before any test is imported."

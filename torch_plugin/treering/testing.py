@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Iterator
 
 import treering
-from treering import diagnosis
-from treering.errors import SettingError
+from treering.base.errors import SettingError
+from treering.base.units import format_size, parse_size
+from treering.diagnosis import current
 from treering.render import terminal
-from treering.schema import Report
-from treering.units import format_size, parse_size
+from treering.reports.schema import Report
 
 __all__ = ["MemoryCheckError", "check_memory"]
 
@@ -60,8 +60,8 @@ def check_memory(*, limit: int | str | None = None, leaks: bool = True) -> Itera
     if limit_bytes is None and not leaks:
         raise SettingError("with leaks=False and no limit there is nothing to check")
     treering.install()
-    diagnosis.reset()
+    current.reset()
     yield
-    report = diagnosis.report()
+    report = current.report()
     if objection := _objection(report, limit_bytes, leaks):
         raise MemoryCheckError(objection, report)

@@ -10,8 +10,10 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import treering
-from treering import diagnosis, simulation
-from treering.diagnosis import history, holders
+from treering import simulation
+from treering.diagnosis import current
+from treering.diagnosis.holders import search
+from treering.diagnosis.review import history
 
 MIB = 1 << 20
 kept = []
@@ -96,7 +98,7 @@ def peak_is_reset():
 def stretch():
     train(30, kept.append)
     torch.empty(512 * MIB, dtype=torch.uint8, device="cuda")
-    diagnosis.reset()
+    current.reset()
     train(15)
 
 
@@ -131,7 +133,7 @@ def fail(*arguments):
 
 
 def search_fails():
-    holders.search = fail
+    search.search = fail
     train(30, kept.append)
 
 

@@ -2,14 +2,14 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "../bindings.h"
-#include "census.h"
-#include "frames.h"
-#include "out_of_memory_note.h"
-#include "reach.h"
-#include "sigterm.h"
-#include "site_table.h"
-#include "taps.h"
+#include "diagnosis/bind.h"
+#include "diagnosis/census.h"
+#include "diagnosis/frames.h"
+#include "diagnosis/out_of_memory_note.h"
+#include "diagnosis/reach.h"
+#include "diagnosis/sigterm.h"
+#include "diagnosis/site_table.h"
+#include "diagnosis/taps.h"
 
 namespace treering {
 namespace {
@@ -74,9 +74,9 @@ py::object frame_locals(py::handle frame) {
 
 void bind_site_table(py::module_ &module) {
     module.def("start_recording_sites", [](const std::vector<std::pair<py::str, int>> &rules) {
-        AuthorRules converted;
-        for (const auto &[fragment, author] : rules) {
-            converted.emplace_back(code_points(fragment.ptr()), static_cast<Author>(author));
+        CodeOwnerRules converted;
+        for (const auto &[fragment, owner] : rules) {
+            converted.emplace_back(code_points(fragment.ptr()), static_cast<CodeOwner>(owner));
         }
         start_recording_sites(std::move(converted));
     });

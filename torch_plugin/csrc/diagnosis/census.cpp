@@ -1,9 +1,9 @@
-#include "census.h"
+#include "diagnosis/census.h"
 
 #include <algorithm>
 
-#include "hashing.h"
-#include "read_all.h"
+#include "diagnosis/hashing.h"
+#include "diagnosis/read_all.h"
 
 namespace treering {
 namespace {

@@ -1,11 +1,11 @@
-#include "out_of_memory_note.h"
+#include "diagnosis/out_of_memory_note.h"
 
 #include <algorithm>
 #include <atomic>
 #include <memory>
 
-#include "../sites.h"
-#include "read_all.h"
+#include "base/sites.h"
+#include "diagnosis/read_all.h"
 
 namespace treering {
 namespace {

@@ -1,10 +1,10 @@
-#include "reach.h"
+#include "diagnosis/reach.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <unordered_map>
 
-#include "hashing.h"
+#include "diagnosis/hashing.h"
 
 namespace treering {
 namespace {

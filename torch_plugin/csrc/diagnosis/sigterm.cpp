@@ -1,4 +1,4 @@
-#include "sigterm.h"
+#include "diagnosis/sigterm.h"
 
 #include <cerrno>
 #include <csignal>

@@ -1,4 +1,4 @@
-#include "site_table.h"
+#include "diagnosis/site_table.h"
 
 #include <treering/internal/ledger.h>
 
@@ -7,9 +7,9 @@
 #include <map>
 #include <mutex>
 
-#include "../sites.h"
-#include "frames.h"
-#include "hashing.h"
+#include "base/sites.h"
+#include "diagnosis/frames.h"
+#include "diagnosis/hashing.h"
 
 namespace treering {
 namespace {
@@ -57,7 +57,7 @@ SourceLine source_line(const CodePoint &point) {
 
 class SiteTable {
   public:
-    void set_rules(AuthorRules rules) {
+    void set_rules(CodeOwnerRules rules) {
         std::lock_guard lock(mutex_);
         rules_ = std::move(rules);
     }
@@ -67,23 +67,23 @@ class SiteTable {
         CodePoint chosen;
         uint64_t innermost_key = 0;
         uint64_t chosen_key = 0;
-        Author best = Author::kRuntime;
+        CodeOwner best = CodeOwner::kRuntime;
         walk_stack([&](const CodePoint &point) {
             const uint64_t code_key = key_of(point.code);
             if (innermost.code == nullptr) {
                 innermost = chosen = point;
                 innermost_key = chosen_key = key_of(point, code_key);
             }
-            auto author =
-                static_cast<Author>(authors_.get(code_key, [&] { return author_of(point.code); }));
-            if (author > best) {
-                best = author;
+            auto owner =
+                static_cast<CodeOwner>(owners_.get(code_key, [&] { return owner_of(point.code); }));
+            if (owner > best) {
+                best = owner;
                 chosen = point;
                 chosen_key = key_of(point, code_key);
             }
-            return best != Author::kUser;
+            return best != CodeOwner::kUser;
         });
-        uint32_t borrowed = best == Author::kUser ? 0 : backward_site_.load();
+        uint32_t borrowed = best == CodeOwner::kUser ? 0 : backward_site_.load();
         if (innermost.code == nullptr || borrowed != 0) {
             return borrowed;
         }
@@ -101,15 +101,15 @@ class SiteTable {
     }
 
   private:
-    [[gnu::noinline]] Author author_of(const PyCodeObject *code) {
+    [[gnu::noinline]] CodeOwner owner_of(const PyCodeObject *code) {
         std::u32string file = code_points(code->co_filename);
         std::lock_guard lock(mutex_);
-        for (const auto &[fragment, author] : rules_) {
+        for (const auto &[fragment, owner] : rules_) {
             if (file.find(fragment) != std::u32string::npos) {
-                return author;
+                return owner;
             }
         }
-        return Author::kUser;
+        return CodeOwner::kUser;
     }
 
     [[gnu::noinline]] uint32_t number(CodePoint chosen, CodePoint innermost) {
@@ -126,14 +126,14 @@ class SiteTable {
         return site;
     }
 
-    WordCache authors_;
+    WordCache owners_;
     WordCache sites_;
     std::atomic<uint32_t> backward_site_{0};
     // Guards the members below. Its holder waits for nothing else, so any lock may be held around
     // it. It is taken without the GIL only once CUDA has started, and a child forked after that
     // never takes it.
     std::mutex mutex_;
-    AuthorRules rules_;
+    CodeOwnerRules rules_;
     std::map<SiteLines, uint32_t> numbers_;
     std::vector<const SiteLines *> lines_;  // of site N at index N - 1
 };
@@ -162,7 +162,7 @@ std::u32string code_points(PyObject *text) {
     return points;
 }
 
-void start_recording_sites(AuthorRules rules) {
+void start_recording_sites(CodeOwnerRules rules) {
     site_table().set_rules(std::move(rules));
     site_finder = find_site;
 }

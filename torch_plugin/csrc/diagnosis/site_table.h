@@ -16,7 +16,7 @@
 namespace treering {
 
 // Whose a file is. A site is the innermost line of the highest kind on the stack.
-enum class Author : int { kRuntime, kLibrary, kUser };
+enum class CodeOwner : int { kRuntime, kLibrary, kUser };
 
 struct SourceLine {
     std::u32string file;  // code points, since encoding a Python string needs the GIL
@@ -29,11 +29,11 @@ struct SourceLine {
 };
 
 using SiteLines = std::pair<SourceLine, SourceLine>;  // the user's, then the innermost
-// The first fragment that a file's name contains decides its author. Any other file is the user's.
-using AuthorRules = std::vector<std::pair<std::u32string, Author>>;
+// The first fragment that a file's name contains decides its owner. Any other file is the user's.
+using CodeOwnerRules = std::vector<std::pair<std::u32string, CodeOwner>>;
 
 std::u32string code_points(PyObject *text);
-void start_recording_sites(AuthorRules rules);
+void start_recording_sites(CodeOwnerRules rules);
 void stop_recording_sites();
 SiteLines describe_site(uint32_t site);
 

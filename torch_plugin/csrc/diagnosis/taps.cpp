@@ -1,10 +1,10 @@
-#include "taps.h"
+#include "diagnosis/taps.h"
 
 #include <cstdint>
 
-#include "frames.h"
-#include "hashing.h"
-#include "site_table.h"
+#include "diagnosis/frames.h"
+#include "diagnosis/hashing.h"
+#include "diagnosis/site_table.h"
 
 namespace treering {
 namespace {

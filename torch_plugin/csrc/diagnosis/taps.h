@@ -10,7 +10,7 @@
 
 namespace treering {
 
-// treering.diagnosis.turns.Signal has the same values.
+// treering.diagnosis.steps.step_detector.Signal has the same values.
 enum class Signal : int { kModule, kBackward, kOptimizer, kBatch, kCompile, kError };
 
 // Calls listener(signal, position, subject, error): before an outermost kModule or kBackward call,

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Sequence
 
 import treering
-from treering import settings
-from treering.errors import TreeringError
-from treering.render.text import printable
+from treering.base import settings
+from treering.base.errors import TreeringError
+from treering.base.text import printable
 
 USAGE_STATUS = 2
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treering import machine, settings
+from treering.base import machine, settings
 from treering.cli.parser import Parser
 
 

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Sequence
 
 import treering
-from treering import doctor, settings, simulation
+from treering import doctor, simulation
+from treering.base import notices, settings
+from treering.base.units import plural
 from treering.cli.parser import Parser
 from treering.render import terminal
 from treering.render.sections import Row, Section, Tone
-from treering.units import plural
 
 _THOROUGH_FILE = "treering-check.json"
 _THOROUGH_LIMIT_S = 1800  # Ample for a small GPU and few cores.
@@ -67,7 +68,7 @@ def main(arguments: Sequence[str]) -> int:
     if parsed.thorough:
         return _check_thoroughly(chosen, parsed.report)
     if sys.stderr.isatty():
-        terminal.print_notice("checking this machine. The first time, this compiles the shim.")
+        notices.print_notice("checking this machine. The first time, this compiles the shim.")
     variables = simulation.environment(chosen.simulate) if chosen.simulate else {}
     checks = list(doctor.examine(variables))
     terminal.print_sections(terminal.title(bool(variables)), [_section(checks)], sys.stdout)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from treering import settings
-from treering.errors import SettingError
-from treering.units import is_size
+from treering.base import settings
+from treering.base.errors import SettingError
+from treering.base.units import is_size
 
 _SIMULATE = settings.DEFINITIONS["simulate"].flag
 

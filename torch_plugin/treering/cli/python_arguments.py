@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from treering import settings
+from treering.base import settings
+from treering.base.errors import SettingError
+from treering.base.units import is_size
 from treering.cli.parser import Parser
-from treering.errors import SettingError
-from treering.units import is_size
 
 # Switches may run together, and end with one option that takes a value: `-uOm module`.
 _PYTHON_OPTIONS = re.compile(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from treering import outputs, settings, simulation
+from treering import simulation
+from treering.base import outputs, settings
 from treering.cli.parser import Parser
 from treering.replay.command import run
 

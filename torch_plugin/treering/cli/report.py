@@ -4,10 +4,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from treering import outputs, saved_reports
+from treering.base import notices, outputs
+from treering.base.errors import TreeringError
 from treering.cli.parser import Parser
-from treering.errors import TreeringError
 from treering.render import ranks, terminal
+from treering.reports import reading
 
 
 def _write_page(members: Sequence[ranks.Member], path: Path) -> None:
@@ -20,7 +21,7 @@ def _write_page(members: Sequence[ranks.Member], path: Path) -> None:
         path.write_text(page, encoding="utf-8")
     except OSError as error:
         raise TreeringError(f"cannot write the page to {path}: {error.strerror}") from None
-    terminal.print_notice(f"wrote {path}")
+    notices.print_notice(f"wrote {path}")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -32,14 +33,14 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write one offline page")
     parser.add_argument("reports", metavar="REPORT", type=Path, nargs="+", help="a JSON report")
     parsed = parser.read(arguments)
-    files = saved_reports.find(parsed.reports)
+    files = reading.find(parsed.reports)
     if parsed.html is not None:
         if parsed.html.suffix == ".json":  # as in `--html r.rank*.json`, with the page left out
             parser.error(
                 f"--html would overwrite {parsed.html}: name the page, such as report.html"
             )
         outputs.check_writable(parsed.html, "page", inputs=files)
-    members = ranks.compare({str(file): saved_reports.load(file) for file in files})
+    members = ranks.compare({str(file): reading.load(file) for file in files})
     simulated = any(member.report["simulated"] for member in members)
     rank = members[0].report["rank"] if len(members) == 1 else None
     if parsed.html is not None:

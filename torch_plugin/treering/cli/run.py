@@ -8,10 +8,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from treering import communication, job, machine, outputs, settings, simulation, startup, verdicts
+from treering import simulation, startup
+from treering.base import job, machine, outputs, settings, verdicts
+from treering.base.errors import SettingError, TreeringError
 from treering.cli import python_arguments
 from treering.cli.parser import Parser
-from treering.errors import SettingError, TreeringError
+from treering.plugin import communication
 
 LEAK_STATUS = 3
 _PR_SET_PDEATHSIG = 1

@@ -5,7 +5,7 @@ import signal
 import traceback
 from types import CodeType, TracebackType
 
-from treering.diagnosis import objects
+from treering.diagnosis.introspect import objects
 
 
 def _signal_handlers() -> list[CodeType | None]:

@@ -10,17 +10,23 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from treering import schema, settings, simulation
-from treering.diagnosis import authors, objects, reporting, taps, tensor_values, workers
-from treering.diagnosis.accounts import Accounts, open_accounts
-from treering.diagnosis.clock import Clock
+from treering import simulation
+from treering.base import settings
+from treering.diagnosis.collect import tensor_values
+from treering.diagnosis.collect.memory_source import MemorySource, open_source
 from treering.diagnosis.failures import Failures
-from treering.diagnosis.fit import Composition
-from treering.diagnosis.history import History
-from treering.diagnosis.report_file import SaveSchedule, write_own
-from treering.diagnosis.review import Review
+from treering.diagnosis.introspect import code_owner, objects
+from treering.diagnosis.peak.composition import Composition
+from treering.diagnosis.review import reporting, workers
+from treering.diagnosis.review.conclusions import Review
+from treering.diagnosis.review.history import History
 from treering.diagnosis.sigterm import SigtermHandler
-from treering.diagnosis.turns import Signal
+from treering.diagnosis.steps import taps
+from treering.diagnosis.steps.clock import Clock
+from treering.diagnosis.steps.step_detector import Signal
+from treering.plugin.shim import Shim
+from treering.reports import schema
+from treering.reports.writing import SaveSchedule, write_own
 
 if TYPE_CHECKING:
     from treering.plugin import Backend
@@ -37,7 +43,10 @@ _NO_SHIM = (
 class Session:
     """Everything here runs on the job's own threads, one at a time."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, warn: Callable[[schema.Finding, bool], None], on_worker_start: Callable[[], None]
+    ) -> None:
+        self._warn, self._on_worker_start = warn, on_worker_start
         self._lock = threading.RLock()  # guards all below
         self._is_busy = False
         self._after_busy: Callable[[], None] | None = None
@@ -45,11 +54,11 @@ class Session:
         self._failures = Failures()
         self._clock = Clock(self._on_tick, self._begin_review)
         self._schedule = SaveSchedule()
-        self._workers = workers.WorkerWatch()
+        self._workers = workers.WorkerWatch(self._on_worker_start)
         self._composition = Composition()
-        self._shim: Any = None
+        self._shim: Shim | None = None
         self._backend: Backend | None = None
-        self._accounts: Accounts | None = None
+        self._source: MemorySource | None = None
         self._review: Review | None = None
         self._sigterm: SigtermHandler | None = None
         if simulation.active():
@@ -68,11 +77,11 @@ class Session:
                     deferred, self._after_busy = self._after_busy, None
                     deferred()
 
-    def listen(self, shim: Any) -> None:
+    def listen(self, shim: Shim | None) -> None:
         if shim is not None and self._shim is None and not self._is_silent:
             self._shim = shim
             with self._failures.guard(_COUNTING):
-                shim.start_recording_sites(authors.rules())
+                shim.start_recording_sites(code_owner.rules())
                 taps.install(shim, self._on_signal)
 
     def attach(self, backend: Backend) -> None:
@@ -81,7 +90,7 @@ class Session:
             return
         with self._exclusive(), self._failures.guard("Following the allocator"):
             self._backend, self._clock.cuda_has_started = backend, True
-            self._accounts = open_accounts(backend)
+            self._source = open_source(backend)
             self._begin_review()
             if self._sigterm is None and settings.current().report is not None:
                 self._sigterm = SigtermHandler(self._save_on_sigterm)
@@ -89,14 +98,15 @@ class Session:
 
     def _begin_review(self) -> None:
         self._schedule = SaveSchedule()
-        if self._accounts is not None and self._accounts.shim is not None:
-            self._review = Review(History(self._accounts, self._failures))
+        if self._source is not None and self._shim is not None:
+            self._review = Review(History(self._source, self._shim, self._failures), self._warn)
             for _ in range(self._clock.generation):  # those before CUDA started
                 self._review.history.tick(trained=False)
 
     def _on_signal(
         self, number: int, position: int, subject: Any, error: BaseException | None
     ) -> None:
+        assert self._shim is not None
         signal = Signal(number)
         with self._lock:
             if self._is_busy:  # A finalizer or a signal handler has interrupted diagnosis.
@@ -127,8 +137,8 @@ class Session:
 
     def reset(self) -> None:
         with self._exclusive():
-            if self._accounts is not None:
-                self._accounts.restart_peaks()
+            if self._source is not None:
+                self._source.restart_peaks()
             self._composition = Composition()
             self._clock.reset()
 
@@ -146,7 +156,9 @@ class Session:
     def _explain(self, error: BaseException) -> None:
         """Adds the cause to an exception that says that memory ran out."""
         text = error.args[0] if len(error.args) == 1 else None
-        if self._review is None or type(text) is not str or "out of memory" not in text:
+        if self._review is None or self._shim is None:
+            return
+        if type(text) is not str or "out of memory" not in text:
             return
         if text.startswith("CUDA error: out of memory"):
             explanation = self._review.explain_driver_failure(torch.cuda.current_device())
@@ -163,6 +175,7 @@ class Session:
         """One that was asked for is worth some time: a last search, and measuring the model."""
         with self._exclusive():
             report, review, guard = reporting.empty_report(), self._review, self._failures.guard
+            report["needed_values"] = tensor_values.were_needed()
             report["generations"] = self._clock.generation
             report["ticks"] = list(self._clock.sources)
             with guard("Reading the notes of DataLoader workers"):
@@ -170,9 +183,9 @@ class Session:
             if is_asked_for:
                 with guard(_MEASURING):
                     self._composition.measure()
-            if self._accounts is not None:
+            if self._source is not None:
                 with guard("Summing up memory"):
-                    reporting.add_accounts(report, self._accounts, review)
+                    reporting.add_memory(report, self._source, review)
                     report["fit"] = self._composition.fit(report["memory"], report["simulated"])
             if review is not None:
                 with guard(_JUDGING):
@@ -194,8 +207,8 @@ class Session:
 
     def metrics(self) -> dict[str, float]:
         with self._exclusive():
-            accounts = self._accounts
-            memory = reporting.memory(accounts, with_capacity=False) if accounts else None
+            source = self._source
+            memory = reporting.memory(source, with_capacity=False) if source else None
             findings = self._review.findings if self._review else []
             return reporting.metrics(self._clock.generation, memory, findings)
 
@@ -221,7 +234,7 @@ class Session:
     def has_something_to_say(self) -> bool:
         if self._is_silent:
             return False
-        has_allocated = self._accounts.ledger.devices() if self._accounts else self._backend
+        has_allocated = self._source.ledger.devices() if self._source else self._backend
         return bool(has_allocated or self._workers.warnings())
 
     def close(self) -> None:
@@ -232,7 +245,7 @@ class Session:
         """Stops for good. Takes no lock, since after a fork its holder may be gone."""
         self._lock = threading.RLock()
         self._is_silent = True
-        self._review = self._accounts = None
+        self._review = self._source = None
         if self._shim is not None:
             taps.silence(self._shim)
         if self._sigterm is not None:
@@ -244,5 +257,5 @@ class Session:
             self.stay_silent()
         else:
             self._lock, self._is_busy = threading.RLock(), False
-            self._workers = workers.WorkerWatch()
+            self._workers = workers.WorkerWatch(self._on_worker_start)
             self._clock.reset()

@@ -5,7 +5,8 @@ import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+
+from treering.plugin.shim import Shim
 
 _GRACE_SECONDS = 3
 
@@ -20,7 +21,7 @@ class SigtermHandler:
         self._save = save
         self._previous = signal.getsignal(signal.SIGTERM)
 
-    def install(self, shim: Any) -> None:
+    def install(self, shim: Shim | None) -> None:
         # None is a handler that native code installed, which Python can neither call nor restore.
         is_main_thread = threading.current_thread() is threading.main_thread()
         if self._previous in (None, signal.SIG_IGN) or not is_main_thread:
@@ -28,7 +29,7 @@ class SigtermHandler:
         if self._previous is signal.SIG_DFL and shim is None:
             return  # Nothing would end a job that is stuck in native code.
         signal.signal(signal.SIGTERM, self)
-        if self._previous is signal.SIG_DFL:
+        if self._previous is signal.SIG_DFL and shim is not None:
             shim.bound_sigterm_delay(_GRACE_SECONDS)
 
     def _is_installed(self) -> bool:

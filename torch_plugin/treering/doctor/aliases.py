@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import torch
 
 from treering.doctor.driver import MemoryDriver
+from treering.plugin.torch_private.tensors import storage_at
 
 _ROUNDS = 50
 _BLOCK_WORDS = 512 // 4
@@ -32,7 +33,7 @@ def _one_page_twice(library: ctypes.CDLL) -> Iterator[tuple[torch.Tensor, torch.
             undo.callback(driver.bind("cuMemUnmap", address, page_bytes))
             driver.grant(address, page_bytes)
             # The public way, __cuda_array_interface__, needs NumPy, which PyTorch does not.
-            storage = torch._C._construct_storage_from_data_pointer(address, device, page_bytes)
+            storage = storage_at(address, device, page_bytes)
             return torch.empty(0, dtype=torch.int32, device=device).set_(storage)
 
         views = view(), view()

@@ -14,10 +14,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import treering
-from treering import core, machine, settings, simulation
+from treering import simulation
+from treering.base import core, machine, settings
+from treering.base.errors import TreeringError
+from treering.base.units import format_size
 from treering.doctor import Check
-from treering.errors import TreeringError
-from treering.units import format_size
 
 if TYPE_CHECKING:
     from treering.plugin import Backend

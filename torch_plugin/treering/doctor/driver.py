@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, c_uint64, c_void_p
 
-from treering.errors import TreeringError
+from treering.base.errors import TreeringError
 
 _PINNED = _DEVICE = 1
 _READ_WRITE = 3

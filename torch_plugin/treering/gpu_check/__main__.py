@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from treering import simulation
-from treering.errors import TreeringError
+from treering.base.errors import TreeringError
 from treering.gpu_check import runner
 from treering.gpu_check.stages import STAGES
 

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from treering import doctor
+from treering.base.text import printable
 from treering.gpu_check.outcomes import Outcomes
 from treering.gpu_check.results import Results
-from treering.render.text import printable
 
 _VERDICTS = {"passed": "passed", "failed": "failed", "incomplete": "is incomplete"}
 

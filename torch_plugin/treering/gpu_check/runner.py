@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from treering import doctor, outputs, simulation
+from treering import doctor, simulation
+from treering.base import outputs
 from treering.gpu_check import commands, progress
 from treering.gpu_check.outcomes import NO_TIME, Outcomes, not_run, outcome_of_error
 from treering.gpu_check.results import Results

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from treering import core, simulation
+from treering import simulation
+from treering.base import core
 from treering.gpu_check import judges
 from treering.gpu_check.outcomes import (
     LEFT_OUT,
@@ -21,8 +22,7 @@ from treering.gpu_check.outcomes import (
 from treering.gpu_check.stage import PEERS, Stage
 
 STRESS_S = 30
-_HERE = Path(__file__).resolve().parent
-_CHECKOUT = _HERE.parents[2]
+_DROP_IN_SUITE = Path(__file__).resolve().with_name("compatibility")
 _TORCHRUN = "-m torch.distributed.run --standalone --local-addr=127.0.0.1 --nproc-per-node=2"
 
 
@@ -100,15 +100,6 @@ def check_stress(stage: Stage) -> Outcomes:
     return outcomes | ({"full_length": not_run(LEFT_OUT)} if stage.quick else {})
 
 
-def _drop_in_suite() -> Path:
-    """A wheel carries a copy of it."""
-    in_checkout = (_CHECKOUT / "setup.py").is_file()
-    suite = (_CHECKOUT / "stress" if in_checkout else _HERE) / "compatibility"
-    if not suite.is_dir():
-        raise NotRun(f"{suite} is missing: reinstall treering")
-    return suite
-
-
 def _one_process_groups(suite: Path) -> list[str]:
     groups = [
         path.stem
@@ -128,7 +119,7 @@ def _compare_with_native(stage: Stage, words: Sequence[object]) -> Outcomes:
 
 
 def check_compatibility(stage: Stage) -> Outcomes:
-    suite = _drop_in_suite()
+    suite = _DROP_IN_SUITE
     groups = _one_process_groups(suite)
     chosen = ["convolutions", "peers"] if stage.quick else groups
     left_out = {group: not_run(LEFT_OUT) for group in groups if group not in chosen}
@@ -138,7 +129,7 @@ def check_compatibility(stage: Stage) -> Outcomes:
 def check_ranks(stage: Stage) -> Outcomes:
     if stage.quick:
         raise NotRun(LEFT_OUT)
-    return _compare_with_native(stage, [*_TORCHRUN.split(), _drop_in_suite(), "ranks"])
+    return _compare_with_native(stage, [*_TORCHRUN.split(), _DROP_IN_SUITE, "ranks"])
 
 
 def measure_jobs(stage: Stage) -> Outcomes:

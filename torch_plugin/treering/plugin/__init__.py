@@ -6,35 +6,37 @@ halves: selection.py chooses the allocator, and running.py does the rest once Py
 
 import ctypes
 import threading
+from collections.abc import Callable
 
 import torch
 
-from treering import diagnosis, machine
-from treering.errors import TreeringError
+from treering.base import machine
+from treering.base.errors import TreeringError
 from treering.plugin import environment, processes, running, selection, stock
-from treering.plugin.running import backend
+from treering.plugin.running import Follower, backend
 from treering.plugin.selection import Backend
+from treering.plugin.torch_private import cuda
 
-__all__ = ["Backend", "allocator", "backend", "install", "legacy_ipc_pool"]
+__all__ = ["Backend", "Follower", "allocator", "backend", "install", "legacy_ipc_pool"]
 
 _lock = threading.RLock()  # guards the choice against two threads that install at once
 _choice: selection.Choice | None = None
 
 
-def install() -> None:
+def install(follower: Follower) -> None:
     """Applies the current settings. May be called again, with others until CUDA starts."""
     global _choice
     with _lock:
         choice = selection.current_choice()
-        if choice == _choice and (_cuda_has_started() or not running.displaced()):
+        if choice == _choice and (cuda.has_started() or not running.displaced()):
             return
-        if _cuda_has_started():
+        if cuda.has_started():
             raise _too_late()
         _require_driver()
         if choice.allocator == "treering":
             environment.drop_refused_options()
         try:
-            chosen = running.choose(choice)
+            running.choose(choice)
         except RuntimeError as error:
             # Pinning memory starts PyTorch's allocator without Python's knowing.
             if "already initialized allocator" in str(error):
@@ -42,22 +44,22 @@ def install() -> None:
             raise
         first, _choice = _choice is None, choice
         if first:
-            processes.pass_on_to_children()
+            processes.pass_on_to_children(follower.install_in_child)
             environment.follow_script_options(running.on_script_options)
-            _explain_failed_start()
-            diagnosis.start(chosen.shim)
-            torch.cuda._lazy_call(running.on_cuda_start)
+            cuda.wrap_start(_explaining_failure)
+            running.follow(follower)
+            cuda.after_start(running.on_cuda_start)
 
 
-class _Installer(torch.cuda.memory._CUDAAllocator):
+class _Installer(cuda.AllocatorWrapper):
     """change_current_allocator calls allocator(), which is the moment to do the rest."""
 
-    def __init__(self) -> None:
-        pass
+    def __init__(self, follower: Follower) -> None:
+        self._follower = follower
 
-    def allocator(self) -> "torch._C._cuda_CUDAAllocator":
-        install()
-        selected = torch._C._cuda_getAllocator()
+    def allocator(self) -> cuda.Allocator:
+        install(self._follower)
+        selected = cuda.current_allocator()
         if selected is None:  # PyTorch would take that for an allocator, and crash
             raise TreeringError(
                 "watch mode keeps PyTorch's allocator, so there is none to change to: call "
@@ -66,21 +68,17 @@ class _Installer(torch.cuda.memory._CUDAAllocator):
         return selected
 
 
-def allocator() -> torch.cuda.memory._CUDAAllocator:
+def allocator(follower: Follower) -> cuda.AllocatorWrapper:
     """Changes nothing until it is passed to change_current_allocator."""
-    if _choice is None and _cuda_has_started():
+    if _choice is None and cuda.has_started():
         raise _too_late()
-    return _Installer()
+    return _Installer(follower)
 
 
 def legacy_ipc_pool() -> torch.cuda.MemPool:
     """A new pool of cudaMalloc memory on the current device."""
     torch.cuda.init()
     return torch.cuda.MemPool(stock.cuda_malloc_allocator())
-
-
-def _cuda_has_started() -> bool:
-    return bool(torch.cuda.is_initialized() or torch.cuda._initialized)  # the latter after a fork
 
 
 def _too_late() -> TreeringError:
@@ -103,9 +101,7 @@ def _require_driver() -> None:
         machine.load_driver()
 
 
-def _explain_failed_start() -> None:
-    start = torch._C._cuda_init
-
+def _explaining_failure(start: Callable[[], None]) -> Callable[[], None]:
     def start_or_explain() -> None:
         try:
             start()
@@ -113,4 +109,4 @@ def _explain_failed_start() -> None:
             machine.load_driver()  # names the cause, and --simulate, if there is no GPU
             raise
 
-    torch._C._cuda_init = start_or_explain
+    return start_or_explain

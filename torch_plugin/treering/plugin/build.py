@@ -11,7 +11,6 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import os
-import re
 import subprocess
 import sysconfig
 import tempfile
@@ -20,17 +19,20 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import ModuleType
+from typing import cast
 
 import torch
 
-from treering import core, settings
+from treering.base import core, settings
+from treering.base.notices import print_notice
 from treering.plugin import toolchain
+from treering.plugin.shim import Shim
 from treering.plugin.toolchain import ShimUnavailable, compile_flags, link_flags
-from treering.render.terminal import print_notice
 
 __all__ = ["ShimUnavailable", "build", "compile_flags", "link_flags", "load"]
 
 _MODULE = "_treering_shim"
+_FOLDERS_WITH_PYTHON = ("diagnosis", "python")
 _FAILED_LOG = "_TREERING_FAILED_SHIM_LOG"
 
 
@@ -49,7 +51,8 @@ def _key(sources: Iterable[Path]) -> str:
     size_bytes = build.stat().st_size if build.is_file() else 0
     versions = (torch.__version__, torch.version.git_version, torch.version.cuda, size_bytes)
     platform = (sysconfig.get_config_var("SOABI"), os.confstr("CS_GNU_LIBC_VERSION"))
-    shared = sorted(toolchain.HEADERS.rglob("*.h")) + sorted(toolchain.SOURCES.glob("*.h"))
+    shared = sorted(toolchain.HEADERS.rglob("*.h"))
+    shared += (path for path in _units()[1] if path.suffix == ".h")
     return _digest([*map(str, versions + platform), Path(toolchain.__file__), *shared, *sources])
 
 
@@ -66,7 +69,7 @@ def _units() -> list[list[Path]]:
     """Nearly all the time goes into headers, so there are two units: with Python's and without."""
     with_python, without = [], []
     for path in _all_sources():
-        if path.parent != toolchain.SOURCES or re.search(b"pybind11|Python.h", path.read_bytes()):
+        if path.relative_to(toolchain.SOURCES).parts[0] in _FOLDERS_WITH_PYTHON:
             with_python.append(path)
         else:
             without.append(path)
@@ -218,12 +221,12 @@ def _import(library: Path) -> ModuleType:
 
 
 @functools.cache
-def load() -> ModuleType:
+def load() -> Shim:
     """The shim. Loading it changes nothing in PyTorch."""
     core.library()
     library = _build_anywhere()
     try:
-        return _import(library)
+        return cast(Shim, _import(library))
     except ImportError as error:
         raise ShimUnavailable(
             f"the shim does not load ({error}). Delete {library} to have it compiled again"

@@ -3,25 +3,15 @@
 import os
 import re
 from collections.abc import Callable
-from types import ModuleType
 
-import torch
-
-from treering.notices import say_once
+from treering.base.notices import say_once
+from treering.plugin.shim import Shim
+from treering.plugin.torch_private import cuda
 
 # In PyTorch's order of precedence.
 _CONFIG_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _FRACTION = "per_process_memory_fraction"
 _EXPANDABLE = "expandable_segments"
-_SETTERS: dict[str, Callable[[str], None]] = {
-    name: getattr(torch._C, name)
-    for name in (
-        "_accelerator_setAllocatorSettings",
-        "_cuda_cudaCachingAllocator_set_allocator_settings",
-    )
-    if hasattr(torch._C, name)
-}
-_set_options = next(iter(_SETTERS.values()))
 
 
 def _config() -> tuple[str, str]:
@@ -80,7 +70,7 @@ def drop_refused_options() -> None:
 
 def _refusal(text: str) -> str | None:
     try:
-        _set_options(text)
+        cuda.set_allocator_options(text)
     except (RuntimeError, ValueError, IndexError) as error:
         return str(error).partition("\n")[0]
     return None
@@ -102,11 +92,10 @@ def follow_script_options(listener: Callable[[str], None]) -> None:
 
         return set_and_tell
 
-    for name, setter in _SETTERS.items():
-        setattr(torch._C, name, followed(setter))
+    cuda.wrap_option_setters(followed)
 
 
-def apply_script_options(text: str, shim: ModuleType | None) -> None:
+def apply_script_options(text: str, shim: Shim | None) -> None:
     """Engines switch expandable segments off around the buffers that they share by legacy IPC."""
     honoured = (_EXPANDABLE,) if shim else ()
     _report_ignored("the script's allocator settings", text, honoured)
@@ -124,7 +113,7 @@ def use_expandable_segments() -> None:
     """Switches them on in PyTorch's allocator, and keeps the user's other options."""
     options = {**_options(_config()[1]), _EXPANDABLE: "True"}
     options.pop("backend", None)
-    _set_options(",".join(f"{key}:{value}" for key, value in options.items()))
+    cuda.set_allocator_options(",".join(f"{key}:{value}" for key, value in options.items()))
 
 
 def uses_expandable_segments() -> bool:

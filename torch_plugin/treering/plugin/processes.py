@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-import treering
-from treering.errors import TreeringError
-from treering.render.terminal import print_notice
+from treering.base.errors import TreeringError
+from treering.base.notices import print_notice
+from treering.plugin.torch_private import tensors
 
 # As in csrc/ipc.cpp.
 _TICKET_PREFIX = b"\x7ftreering1"
@@ -19,20 +19,23 @@ _TICKET_PREFIX = b"\x7ftreering1"
 class _Inheritance:
     """Travels in a process's configuration, which a child unpickles before its target."""
 
+    def __init__(self, install: Callable[[], None]) -> None:
+        self._install = install
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _install_in_child, ()
+        return _install_in_child, (self._install,)
 
 
-def _install_in_child() -> _Inheritance:
+def _install_in_child(install: Callable[[], None]) -> _Inheritance:
     try:
-        treering.install()
+        install()
     except TreeringError as error:
         print_notice(f"a child process runs without treering: {error}")
-    return _Inheritance()
+    return _Inheritance(install)
 
 
-def pass_on_to_children() -> None:
-    multiprocessing.current_process()._config["treering"] = _Inheritance()  # type: ignore[attr-defined]
+def pass_on_to_children(install: Callable[[], None]) -> None:
+    multiprocessing.current_process()._config["treering"] = _Inheritance(install)  # type: ignore[attr-defined]
 
 
 class _Ticket(bytes):
@@ -48,10 +51,7 @@ def _receive_ticket(handle: bytes) -> _Ticket:
     return _Ticket(handle)
 
 
-@functools.cache
-def _guard_receiving() -> None:
-    open_handle = torch.UntypedStorage._new_shared_cuda
-
+def _guarded(open_handle: Callable[..., Any]) -> Callable[..., Any]:
     def open_if_possible(device: int, handle: bytes, *rest: Any) -> Any:
         if isinstance(handle, _Ticket) and torch.cuda.get_allocator_backend() != "treering":
             raise TreeringError(
@@ -61,17 +61,24 @@ def _guard_receiving() -> None:
             )
         return open_handle(device, handle, *rest)
 
-    torch.UntypedStorage._new_shared_cuda = staticmethod(open_if_possible)  # type: ignore[method-assign]
+    return open_if_possible
 
 
-def label_shared_tensors() -> None:
-    """Without this, a receiver on PyTorch's allocator blames a future version of PyTorch."""
-    share: Callable[..., tuple[Any, ...]] = torch.UntypedStorage._share_cuda_
+@functools.cache
+def _guard_receiving() -> None:
+    tensors.wrap_receiving(_guarded)
 
+
+def _labelling(share: Callable[..., Any]) -> Callable[..., Any]:
     def share_with_label(storage: torch.UntypedStorage) -> tuple[Any, ...]:
         device, handle, *rest = share(storage)
         if handle is not None and handle.startswith(_TICKET_PREFIX):
             handle = _Ticket(handle)
         return (device, handle, *rest)
 
-    torch.UntypedStorage._share_cuda_ = share_with_label  # type: ignore[assignment]
+    return share_with_label
+
+
+def label_shared_tensors() -> None:
+    """Without this, a receiver on PyTorch's allocator blames a future version of PyTorch."""
+    tensors.wrap_sharing(_labelling)

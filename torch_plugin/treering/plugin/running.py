@@ -1,12 +1,33 @@
 """The backend in force, and what is done for it once PyTorch starts CUDA."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
 
-from treering import communication, diagnosis, settings
-from treering.plugin import environment, processes, selection, stock, stock_statistics
+from treering.base.notices import print_notice
+from treering.plugin import (
+    communication,
+    environment,
+    processes,
+    selection,
+    stock,
+    stock_statistics,
+)
 from treering.plugin.selection import Backend
-from treering.render.terminal import print_notice
+from treering.plugin.shim import Shim
 
+
+class Follower(NamedTuple):
+    """What the layers above want done as the allocator comes into force."""
+
+    on_install: Callable[[Shim | None], None]
+    """Gets the shim, once."""
+    on_cuda_start: Callable[[Backend], None]
+    """Called again if PyTorch's allocator then takes over."""
+    install_in_child: Callable[[], None]
+
+
+_follower: Follower | None = None
 _backend: Backend | None = None
 _started = False
 
@@ -22,6 +43,13 @@ def choose(choice: selection.Choice) -> Backend:
     _backend = selection.select(choice, _backend)
     _settle_communication(_backend)
     return _backend
+
+
+def follow(follower: Follower) -> None:
+    global _follower
+    assert _backend is not None
+    _follower = follower
+    follower.on_install(_backend.shim)
 
 
 def _settle_communication(chosen: Backend) -> None:
@@ -82,11 +110,8 @@ def _announce(chosen: Backend) -> None:
     _settle_communication(chosen)  # again, since the script may have changed variables meanwhile
     if chosen.mode != "watch":
         communication.report()
-    diagnosis.attach(chosen)
-    if settings.current().trace is not None:
-        from treering.replay import recording
-
-        recording.start(chosen)
+    assert _follower is not None
+    _follower.on_cuda_start(chosen)
 
 
 def fall_back(cause: str) -> None:

@@ -1,13 +1,13 @@
 """Chooses what serves the process's memory, and makes it PyTorch's allocator."""
 
 import dataclasses
-from types import ModuleType
 from typing import Literal
 
-from treering import core, settings
-from treering.errors import TreeringError
+from treering.base import core, settings
+from treering.base.errors import TreeringError
+from treering.base.notices import print_notice
 from treering.plugin import build, environment, stock
-from treering.render.terminal import print_notice
+from treering.plugin.shim import Shim
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Backend:
     """Why this is not what was asked for, if it is not."""
     allocator_address: int = 0
     """The core's treering_allocator, except in watch mode."""
-    shim: ModuleType | None = None
+    shim: Shim | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,10 @@ from ctypes import c_bool, c_char_p, c_uint, c_void_p
 
 import torch
 
-from treering import core
-from treering.errors import TreeringError
+from treering.base import core
+from treering.base.errors import TreeringError
 from treering.plugin import vmm_probe
+from treering.plugin.torch_private import cuda
 
 _LIBRARY = core.LIBRARY_DIRECTORY / "libtreering_stock.so"
 _SIGNATURES = {"start": (c_void_p, c_uint, c_char_p), "bind_pytorch": (c_bool,)}
@@ -45,8 +46,8 @@ def _address(name: str) -> int:
 
 
 @functools.cache
-def allocator() -> "torch._C._cuda_CUDAAllocator":
-    wrapper = torch._C._cuda_customAllocator(_address("alloc"), _address("free"))
+def allocator() -> cuda.Allocator:
+    wrapper = cuda.pluggable_allocator(_address("alloc"), _address("free"))
     for setter, name in _CALLBACKS.items():
         getattr(wrapper, setter)(_address(name))
     return wrapper
@@ -54,13 +55,7 @@ def allocator() -> "torch._C._cuda_CUDAAllocator":
 
 def select(flags: core.Flags, reason: str) -> int:
     """Makes a new core PyTorch's allocator, and returns its address."""
-    ours, change = allocator(), torch._C._cuda_changeCurrentAllocator
-    if torch._C._cuda_getAllocator() is not ours:
-        change(ours)
-        # PyTorch counts a stock allocator as started, and would not even swap it for itself.
-        torch._C._cuda_changeCurrentAllocator = lambda allocator: (
-            None if allocator is ours else change(allocator)
-        )
+    cuda.select_pluggable(allocator())
     address: int | None = _library().treering_stock_start(flags, reason.encode(errors="replace"))
     if address is None:
         raise TreeringError(core.library().treering_last_error().decode(errors="replace"))
@@ -74,6 +69,6 @@ def vmm_failure() -> str:
 
 
 @functools.cache
-def cuda_malloc_allocator() -> "torch._C._cuda_CUDAAllocator":
+def cuda_malloc_allocator() -> cuda.Allocator:
     """Cached because PyTorch 2.8's MemPool does not keep its allocator alive."""
-    return torch._C._cuda_customAllocator(_address("cuda_malloc"), _address("cuda_free"))
+    return cuda.pluggable_allocator(_address("cuda_malloc"), _address("cuda_free"))

@@ -6,9 +6,8 @@ torch.accelerator twin are replaced with ones that read the core.
 
 from typing import Any
 
-import torch
-
-from treering import core
+from treering.base import core
+from treering.plugin.torch_private import cuda
 
 # PyTorch's names for the core's gauges, as in csrc/statistics.cpp.
 _GAUGES = {
@@ -69,16 +68,4 @@ def provide(address: int) -> None:
         stats = core.Allocator(address).stats(device)
         synchronizations_at_reset[device] = stats.device_synchronizations
 
-    replacements = {
-        "_cuda_memoryStats": read,
-        "_cuda_resetPeakMemoryStats": reset_peaks,
-        "_cuda_resetAccumulatedMemoryStats": reset_totals,
-        "_accelerator_isAllocatorInitialized": lambda: True,
-        "_accelerator_getDeviceStats": read,
-        "_accelerator_resetPeakStats": reset_peaks,
-        "_accelerator_resetAccumulatedStats": reset_totals,
-        "_accelerator_emptyCache": torch.cuda.empty_cache,
-    }
-    for name, replacement in replacements.items():
-        if hasattr(torch._C, name):
-            setattr(torch._C, name, replacement)
+    cuda.replace_statistics(read, reset_peaks, reset_totals)

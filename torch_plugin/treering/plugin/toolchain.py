@@ -21,8 +21,8 @@ from typing import Literal
 
 import torch
 
-from treering import core
-from treering.errors import TreeringError
+from treering.base import core
+from treering.base.errors import TreeringError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _TORCH = Path(torch.__file__).resolve().parent

@@ -6,9 +6,9 @@ from typing import Any
 
 import jinja2
 
+from treering.base.text import printable
+from treering.base.units import format_size
 from treering.render import outline, plots, ranks
-from treering.render.text import printable
-from treering.units import format_size
 
 _MOST_PLOTTED = 8
 _MOST_CHARACTERS = 2000

@@ -4,7 +4,7 @@ import sys
 from typing import Any, cast
 
 from treering.render import ranks, terminal
-from treering.schema import Report
+from treering.reports.schema import Report
 
 
 def _notebook() -> Any:

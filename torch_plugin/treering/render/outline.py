@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from treering.base.units import format_size, plural
 from treering.render.sections import Row, Section, Tone
-from treering.schema import Cohort, Finding, Fit, Report, Site
-from treering.units import format_size, plural
+from treering.reports.schema import Cohort, Finding, Fit, Report, Site
 
 TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
 

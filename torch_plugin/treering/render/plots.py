@@ -13,8 +13,8 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from treering.schema import Timeline
-from treering.units import unit_for
+from treering.base.units import unit_for
+from treering.reports.schema import Timeline
 
 _INK = "#5c554d"
 _SET_UP = "#c9c4bc"

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from treering.base.units import format_size, plural
 from treering.render.outline import TONES, outline
 from treering.render.sections import Row, Section
-from treering.schema import Report
-from treering.units import format_size, plural
+from treering.reports.schema import Report
 
 _SEVERITY = ("clean", "inconclusive", "buildup", "leak")
 _PEAK_TOLERANCE = 0.1

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TextIO
 
-from treering import job
+from treering.base import job
+from treering.base.notices import harmless, write
 from treering.render.layout import Line, Screen, lay_out, plain
 from treering.render.outline import describe, outline
 from treering.render.sections import Section
-from treering.render.text import printable
-from treering.schema import Finding, Report
+from treering.reports.schema import Finding, Report
 
 _STYLES = {"bad": "bold red", "doubtful": "bold yellow", "good": "bold green", "plain": "bold"}
 
@@ -62,24 +62,6 @@ def _coloured(lines: Iterator[Line]) -> str:
     return captured.get()
 
 
-def _write(stream: TextIO, text: str) -> None:
-    # In one piece, so that ranks do not interleave, and with tqdm's bars lifted meanwhile.
-    # Without tqdm's lock, since this may run in a signal handler.
-    tqdm = getattr(sys.modules.get("tqdm"), "tqdm", None)
-    lifted = tqdm.external_write_mode(stream, nolock=True) if tqdm else contextlib.nullcontext()
-    encoding = _encoding(stream)
-    with lifted:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
-
-
-@contextlib.contextmanager
-def _harmless() -> Iterator[None]:
-    """A job that has closed or removed its standard error must not fail for our sake."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        yield
-
-
 def print_sections(prefix: str, sections: Sequence[Section], stream: TextIO) -> None:
     """Prints in colour on a terminal that has rich, and plainly elsewhere."""
     lines = lay_out(prefix, sections, _screen(stream))
@@ -87,15 +69,15 @@ def print_sections(prefix: str, sections: Sequence[Section], stream: TextIO) -> 
     if _wants_colour(stream):
         with contextlib.suppress(ImportError):
             text = _coloured(lines)
-    _write(stream, text or plain(lines))
+    write(stream, text or plain(lines))
 
 
 def print_report(report: Report) -> None:
     """Prints a report to standard error."""
     sections = outline(report)
-    with _harmless():
+    with harmless():
         sys.stdout.flush()  # in a shared log, the script's output comes first
-    with _harmless():
+    with harmless():
         print_sections(title(report["simulated"], report["rank"]), sections, sys.stderr)
 
 
@@ -103,14 +85,8 @@ def print_finding(finding: Finding, simulated: bool) -> None:
     """Warns of growth during the run, which may yet level off."""
     section = describe(finding)
     early = replace(section, headline=section.headline.replace("Leak:", "Possible leak:", 1))
-    with _harmless():
+    with harmless():
         print_sections(title(simulated, job.rank()), [early], sys.stderr)
-
-
-def print_notice(text: str) -> None:
-    """Prints a message to standard error during the run."""
-    with _harmless():
-        _write(sys.stderr, f"treering: {printable(text, multiline=True)}\n")
 
 
 def as_text(report: Report) -> str:

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from treering import core, settings
-from treering.errors import TreeringError
-from treering.render.terminal import print_notice
-from treering.render.text import printable
+from treering.base import core, settings
+from treering.base.errors import TreeringError
+from treering.base.notices import print_notice
+from treering.base.text import printable
 from treering.replay import engine, peers, readers, report, summary
 from treering.replay.history import RECORD_TRACE, History, Progress, Unreadable, no_progress
 

@@ -9,8 +9,9 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-from treering import core, simulation
-from treering.errors import TreeringError
+from treering import simulation
+from treering.base import core
+from treering.base.errors import TreeringError
 from treering.replay import native
 from treering.replay.history import RECORD_TRACE, History, Progress, Unreadable, no_progress
 from treering.replay.peers import Peer

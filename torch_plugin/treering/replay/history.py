@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from treering.errors import TreeringError
+from treering.base.errors import TreeringError
 
 MAX_EVENTS = 100_000_000
 MAX_SIZE_BYTES = (1 << 62) - 1

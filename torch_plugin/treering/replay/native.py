@@ -4,7 +4,7 @@ import ctypes
 import functools
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
-from treering import core
+from treering.base import core
 
 REPLAYER = core.LIBRARY_DIRECTORY / "treering-replayer"
 

@@ -9,8 +9,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from treering import core, settings
-from treering.errors import TreeringError
+from treering.base import core, settings
+from treering.base.errors import TreeringError
 
 NAMES = ("native", "expandable")
 _SOURCE = Path(__file__).with_name("pytorch_backend.cpp")

@@ -10,10 +10,10 @@ import pickle
 import re
 from typing import NoReturn
 
+from treering.base.units import format_size
 from treering.replay import native
 from treering.replay.history import RECORD_SNAPSHOT, Unreadable
 from treering.replay.source import BLOCK_BYTES, Source
-from treering.units import format_size
 
 MAX_DEPTH = 64
 MAX_VALUE_BYTES = 16 << 20

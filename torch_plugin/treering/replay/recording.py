@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treering import core, job, settings, simulation
-from treering.render.terminal import print_notice
+from treering import simulation
+from treering.base import core, job, settings
+from treering.base.notices import print_notice
 from treering.replay import native
 from treering.replay.format import ALLOCATORS
 
@@ -57,6 +58,8 @@ def _record_synchronizations() -> None:
     """After one, streams can take each other's memory, and a replay has to know when that was."""
     import torch
 
+    from treering.plugin.torch_private import cuda
+
     def wrap(synchronize: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(synchronize)
         def recorded(*device: int) -> None:
@@ -68,9 +71,7 @@ def _record_synchronizations() -> None:
         return recorded
 
     # Below torch.cuda.synchronize and torch.accelerator's, which scripts may have imported by now.
-    for name in ("_cuda_synchronize", "_accelerator_synchronizeDevice"):
-        if hasattr(torch._C, name):
-            setattr(torch._C, name, wrap(getattr(torch._C, name)))
+    cuda.wrap_synchronize(wrap)
 
 
 def start(backend: "Backend") -> None:

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import TypedDict
 
-from treering import schema
+from treering.base.units import format_size
 from treering.replay.engine import DeviceOutcome, Outcome
 from treering.replay.history import History
-from treering.units import format_size
+from treering.reports import schema
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from treering.core import MAX_DEVICES
+from treering.base.core import MAX_DEVICES
+from treering.base.units import format_size
 from treering.replay import pickles
 from treering.replay.builder import Builder, Stream
 from treering.replay.format import MAX_SLOTS
@@ -27,7 +28,6 @@ from treering.replay.history import (
     too_long,
 )
 from treering.replay.source import Source
-from treering.units import format_size
 
 _RESERVED_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _EVENTS_PER_UPDATE = 1 << 16

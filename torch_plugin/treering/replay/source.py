@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from treering.base.units import format_size
 from treering.replay.history import Progress, Unreadable
-from treering.units import format_size
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer

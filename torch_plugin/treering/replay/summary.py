@@ -1,8 +1,8 @@
 """A replay's report, as the text that `treering replay` prints."""
 
-from treering import schema
+from treering.base.units import format_size, plural
 from treering.replay.report import ReplayReport
-from treering.units import format_size, plural
+from treering.reports import schema
 
 _KINDS = {"trace": "treering trace", "snapshot": "PyTorch memory snapshot", "rmm": "RMM log"}
 _ALLOCATORS = {"native": "PyTorch native", "expandable": "expandable segments", "rmm": "RMM"}

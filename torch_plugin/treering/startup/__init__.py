@@ -8,7 +8,7 @@ descendant inherits that: ranks, spawned children and DataLoader workers.
 import os
 from pathlib import Path
 
-from treering import job, settings, verdicts
+from treering.base import job, settings, verdicts
 
 _SITE = str(Path(__file__).resolve().parent / "site")
 
@@ -29,7 +29,7 @@ def finish_job(began: float) -> None:
     # A rank that was killed has left its file, but no verdict.
     files = job.children_files(chosen.report) if chosen.report else []
     if not reported and all(file.stat().st_mtime < began for file in files):
-        from treering import diagnosis
+        from treering import ending
 
-        diagnosis.finish()
+        ending.finish()
         verdicts.noted(forget=True)

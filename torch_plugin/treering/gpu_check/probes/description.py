@@ -7,8 +7,8 @@ from ctypes import byref, c_int, c_size_t, create_string_buffer
 from pathlib import Path
 
 import treering
-from treering import machine, settings
-from treering.errors import TreeringError
+from treering.base import machine, settings
+from treering.base.errors import TreeringError
 from treering.gpu_check.probes.driver import CAPABILITY_MAJOR, CAPABILITY_MINOR
 from treering.gpu_check.probes.serving import publish
 

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_int
 
-from treering import core, machine
+from treering.base import core, machine
 from treering.doctor.driver import MemoryDriver, Properties
 from treering.gpu_check.outcomes import NotRun, Skipped
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from treering import core, plugin
+from treering import plugin
+from treering.base import core
 from treering.gpu_check.probes import holes
 
 _MARK = 0x5A

@@ -6,7 +6,7 @@ check's many processes would wait seconds for it to start again.
 
 import sys
 
-from treering import machine
+from treering.base import machine
 
 if __name__ == "__main__":
     machine.load_driver()

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
-from treering import machine
+from treering.base import machine
 from treering.gpu_check.outcomes import NotRun
 
 

@@ -6,7 +6,8 @@ import statistics
 import struct
 from collections.abc import Callable
 
-from treering import core, settings, simulation
+from treering import simulation
+from treering.base import core, settings
 from treering.gpu_check.outcomes import (
     NO_KERNELS,
     NotRun,

@@ -1,0 +1,35 @@
+// Each device's first use and memory limit, and the retreat to PyTorch's own allocator.
+//
+// VMM is probed at first use, because nothing earlier knows which device a process wants: a probe
+// when CUDA starts would put a context on GPU 0 in every rank.
+#pragma once
+
+#include "base/torch_versions.h"
+
+namespace treering::devices {
+
+// Before CUDA starts. `pytorch` is the allocator that treering replaces.
+void remember(CUDAAllocator *pytorch);
+void set_default_memory_fraction(double fraction);
+void start(int count);
+int count();
+void check_index(int device);
+
+// PyTorch's own allocator, ready for use once CUDA has started.
+CUDAAllocator &pytorch_allocator();
+
+// Readies the device. Returns PyTorch's allocator if the caller must forward its work there.
+CUDAAllocator *prepare(DeviceIndex device);
+// Repeats a setting on PyTorch's allocator, should that take over.
+void repeat_on_fallback(std::function<void(CUDAAllocator &)> setting);
+
+double memory_fraction(DeviceIndex device);
+void set_memory_fraction(DeviceIndex device, double fraction);
+
+struct Capacity {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+};
+Capacity capacity(DeviceIndex device);
+
+}  // namespace treering::devices

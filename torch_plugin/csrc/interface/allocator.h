@@ -1,0 +1,16 @@
+// What Python asks of the allocator. Free of PyTorch's headers, which are slow to compile.
+#pragma once
+
+#include <treering/treering.h>
+
+namespace treering {
+
+// Makes treering PyTorch's allocator. Only before CUDA starts, and it does not start it.
+treering_allocator *select_treering(unsigned flags, double memory_fraction, bool cached);
+// Undoes that, under the same condition.
+void select_pytorch();
+bool treering_is_selected();
+// While this is on, every request gets memory that cudaIpcGetMemHandle accepts.
+void use_legacy_memory(bool wanted);
+
+}  // namespace treering

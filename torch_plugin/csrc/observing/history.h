@@ -1,0 +1,37 @@
+// _record_memory_history and trace trackers, fed by an observer that is attached only while one of
+// them is on.
+#pragma once
+
+#include "base/torch_versions.h"
+
+namespace treering::history {
+
+void configure(const HistorySettings &settings);
+bool enabled();
+void attach_tracker(caching::AllocatorTraceTracker tracker);
+
+// Gives the events of this thread's next calls to the core their stack. The recorder may take the
+// GIL, so it runs here, outside every lock, and only if stacks were asked for at this level.
+class Cause {
+  public:
+    explicit Cause(caching::RecordContext level);
+    ~Cause();
+    Cause(const Cause &) = delete;
+    Cause &operator=(const Cause &) = delete;
+
+  private:
+    Context context_;
+    const Context *outer_;
+};
+
+// The stack that allocated a block, if one was taken.
+Context context_of(uint64_t address);
+
+// For events that the core does not report.
+void record(TraceEntry::Action action, int device, uint64_t address, uint64_t size_bytes,
+            cudaStream_t stream, MempoolId_t pool);
+void annotate(DeviceIndex device, const std::vector<std::pair<std::string, std::string>> &metadata);
+
+void copy_into(caching::SnapshotInfo &snapshot, int device_count);
+
+}  // namespace treering::history

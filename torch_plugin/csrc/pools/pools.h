@@ -1,0 +1,40 @@
+// PyTorch's private pools, for CUDA graphs and torch.cuda.MemPool: their ids and use counts, and
+// which requests go to them.
+//
+// Each is up to two of the core's pools: its usual one, and one of cudaMalloc segments for the
+// requests that come while expandable segments are switched off.
+#pragma once
+
+#include <treering/pool.h>
+
+#include "base/torch_versions.h"
+
+namespace treering::pools {
+
+// The last holder releases the pool, so a request keeps its pool even if another thread deletes it.
+using Handle = std::shared_ptr<treering_pool>;
+
+// Creates the pool, on `source` if there is one, or adds a user to it.
+void retain(DeviceIndex device, MempoolId_t id, std::shared_ptr<CUDAAllocator> source);
+// The core's pools behind the id, the usual one first.
+std::vector<Handle> find(DeviceIndex device, MempoolId_t id);
+void lend_on_oom(DeviceIndex device, MempoolId_t id, bool enabled);
+void keep_unsplit(DeviceIndex device, MempoolId_t id);
+// These two are safe inside a source. Some releases' MemPool asserts a count of 1 as it is deleted.
+void release(DeviceIndex device, MempoolId_t id);
+int use_count(DeviceIndex device, MempoolId_t id);
+
+// A pool of cudaMalloc segments whose blocks bear this id.
+Handle create_legacy(DeviceIndex device, MempoolId_t id);
+
+// These two are safe under the core's locks, and for a released pool that still has live blocks.
+MempoolId_t id_of(const treering_pool *pool);
+bool has_source(const treering_pool *pool);
+
+// Retains the pool, and sends it the requests whose stream passes the filter.
+void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter);
+void end_routing(DeviceIndex device, MempoolId_t id);
+// Null for the device's own heap.
+Handle route(DeviceIndex device, cudaStream_t stream);
+
+}  // namespace treering::pools

@@ -1,0 +1,112 @@
+"""The public functions. Each imports what it needs, so that `import treering` loads no PyTorch."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from treering.base import job, outputs, settings
+from treering.base.errors import TreeringError
+
+if TYPE_CHECKING:
+    import torch
+
+    from treering.plugin import Backend, Follower
+    from treering.plugin.shim import Shim
+    from treering.plugin.torch_private.cuda import AllocatorWrapper
+    from treering.reports.schema import Report
+
+
+def _prepare(arguments: dict[str, object]) -> None:
+    from treering import simulation
+    from treering.base import machine
+
+    chosen = settings.apply(settings.from_arguments(arguments))
+    if job.is_first_process() or arguments:
+        outputs.check_settings(chosen)
+    if chosen.simulate is not None and not simulation.active():
+        raise TreeringError(
+            "TREERING_SIMULATE is set, but the simulator must be loaded before Python starts: "
+            "use `treering run --simulate`"
+        )
+    machine.require_cuda_pytorch()
+    job.join()
+    import torch  # noqa: F401  Under `treering run` this calls install(), which must finish first.
+
+
+def _on_install(shim: Shim | None) -> None:
+    from treering import ending
+    from treering.diagnosis import current
+    from treering.plugin.torch_private import compiler
+    from treering.render import terminal
+
+    ending.finish_at_exit(current.start(shim, terminal.print_finding))
+    compiler.hide(step, report, metrics)
+
+
+def _on_cuda_start(backend: Backend) -> None:
+    from treering.diagnosis import current
+
+    current.attach(backend)
+    if settings.current().trace is not None:
+        from treering.replay import recording
+
+        recording.start(backend)
+
+
+def _follower() -> Follower:
+    from treering.plugin import Follower
+
+    return Follower(_on_install, _on_cuda_start, install_in_child=install)
+
+
+def install(**arguments: str | bool | os.PathLike[str] | None) -> None:
+    """Makes treering PyTorch's CUDA allocator, with a report at exit. Call it before CUDA starts.
+
+    The arguments are settings: `allocator`, `report`, `trace`, `stitching`, `shared_pages` and
+    `cache_dir`. They take precedence over flags and TREERING_* variables.
+    """
+    _prepare(dict(arguments))
+    from treering import plugin
+
+    plugin.install(_follower())
+
+
+def allocator(
+    **arguments: str | bool | os.PathLike[str] | None,
+) -> AllocatorWrapper:
+    """The allocator for `torch.cuda.memory.change_current_allocator`, which then does all that
+    `install` does. Takes the same settings."""
+    _prepare(dict(arguments))
+    from treering import plugin
+
+    return plugin.allocator(_follower())
+
+
+def step() -> None:
+    """Starts the next generation. From the first call on, there are no automatic ones."""
+    from treering.diagnosis import current
+
+    current.step()
+
+
+def report() -> Report:
+    """Shows a report on the run so far, and returns it as the dictionary that --report writes."""
+    from treering.diagnosis import current
+    from treering.render import notebook
+
+    return notebook.show(current.report())
+
+
+def metrics() -> dict[str, float]:
+    """Flat figures for TensorBoard or Weights & Biases, cheap enough to log on every step."""
+    from treering.diagnosis import current
+
+    return current.metrics()
+
+
+def legacy_ipc_pool() -> torch.cuda.MemPool:
+    """A pool of plain cudaMalloc memory, for libraries that call cudaIpcGetMemHandle."""
+    from treering import plugin
+
+    return plugin.legacy_ipc_pool()

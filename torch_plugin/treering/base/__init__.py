@@ -1,0 +1,1 @@
+"""What every other part needs: settings, errors, units, the C library. Imports no PyTorch."""

@@ -1,0 +1,1 @@
+"""Reads memory figures from the running job."""

@@ -1,0 +1,191 @@
+"""One view of memory figures, whether treering allocates or only watches."""
+
+from __future__ import annotations
+
+import abc
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from treering import simulation
+from treering.base import core
+from treering.plugin.shim import Shim
+from treering.reports import schema
+
+if TYPE_CHECKING:
+    from treering.plugin import Backend
+
+
+class Capacity(NamedTuple):
+    """As the driver sees the device."""
+
+    free_bytes: int
+    total_bytes: int
+
+
+class Unused(NamedTuple):
+    """Reserved memory that no block occupies."""
+
+    total_bytes: int
+    in_pools_bytes: int
+
+
+class MemorySource(abc.ABC):
+    """Generations here are the ledger's own, which never start again."""
+
+    def __init__(self, ledger: core.Ledger) -> None:
+        self.ledger = ledger
+        self._simulated = simulation.active()
+        self._simulated_calls = 0
+        self._last_simulated_call = 0
+        self._capacities: dict[int, Capacity] = {}
+
+    def tick(self) -> None:
+        self._note_simulated_calls()
+        self._tick()
+
+    @abc.abstractmethod
+    def _tick(self) -> None: ...
+
+    @abc.abstractmethod
+    def reserved_bytes(self, device: int) -> tuple[int, int]:
+        """Now, and at the peak."""
+
+    @abc.abstractmethod
+    def unused(self, device: int) -> Unused: ...
+
+    @abc.abstractmethod
+    def restart_peaks(self) -> None: ...
+
+    @abc.abstractmethod
+    def _own_driver_counts(self) -> schema.Driver | None: ...
+
+    def capacity(self, device: int) -> Capacity | None:
+        """The last known, while the driver cannot be asked: in a capture, or after a fault."""
+        try:
+            # The test of the capture would put a context on the current device, if it had none.
+            is_used = torch.cuda.current_device() in self.ledger.devices()
+            if not (is_used and torch.cuda.is_current_stream_capturing()):
+                self._capacities[device] = Capacity(*torch.cuda.mem_get_info(device))
+        except RuntimeError:
+            pass
+        return self._capacities.get(device)
+
+    def limit_bytes(self, device: int) -> int | None:
+        """What torch.cuda.set_per_process_memory_fraction allows, if it is set."""
+        capacity = self.capacity(device)
+        try:
+            fraction = torch.cuda.get_per_process_memory_fraction(device)
+        except RuntimeError:  # a pluggable allocator without the shim
+            return None
+        return int(fraction * capacity.total_bytes) if capacity and fraction < 1 else None
+
+    def usable_bytes(self, device: int) -> int | None:
+        """The most that the allocator could hold, given what else is on the device."""
+        capacity = self.capacity(device)
+        if capacity is None:
+            return None
+        available_bytes = capacity.free_bytes + self.reserved_bytes(device)[0]
+        return min(available_bytes, self.limit_bytes(device) or available_bytes)
+
+    def driver(self) -> schema.Driver | None:
+        own = self._own_driver_counts()
+        if not self._simulated:
+            return own
+        self._note_simulated_calls()
+        counters = simulation.counters()
+        # The simulator's count of waits includes the script's. PyTorch's allocators wait for the
+        # device in cudaFree, and for a stream before they unmap.
+        frees, unmaps = counters.calls["cudaFree"], counters.calls["cuMemUnmap"]
+        return schema.Driver(
+            calls=counters.calls,
+            modelled_ms=counters.modelled_ms,
+            modelled_ms_by_model=list(counters.modelled_ms_by_model),
+            last_call_generation=self._last_simulated_call,
+            synchronizations=own["synchronizations"] if own else frees + unmaps,
+            device_synchronizations=own["device_synchronizations"] if own else frees,
+        )
+
+    def _note_simulated_calls(self) -> None:
+        if self._simulated and (count := simulation.memory_call_count()) != self._simulated_calls:
+            self._simulated_calls, self._last_simulated_call = count, self.ledger.generation()
+
+
+class _TreeringSource(MemorySource):
+    def __init__(self, allocator: core.Allocator) -> None:
+        super().__init__(allocator.ledger())
+        self._allocator = allocator
+
+    def _tick(self) -> None:
+        self._allocator.tick()
+
+    def reserved_bytes(self, device: int) -> tuple[int, int]:
+        stats = self._allocator.stats(device)
+        return stats.reserved_bytes[core.SizeKind.ALL].current, stats.all_time_peak_reserved_bytes
+
+    def unused(self, device: int) -> Unused:
+        stats = self._allocator.stats(device)
+        reserved = stats.reserved_bytes[core.SizeKind.ALL]
+        allocated = stats.allocated_bytes[core.SizeKind.ALL]
+        return Unused(reserved.current - allocated.current, stats.pool_free_bytes)
+
+    def restart_peaks(self) -> None:
+        self._allocator.restart_all_time_peaks()
+
+    def _own_driver_counts(self) -> schema.Driver:
+        calls = self._allocator.driver_calls()
+        stats = [self._allocator.stats(device) for device in self.ledger.devices()]
+        waits = sum(each.waits for each in stats)
+        device_synchronizations = sum(each.device_synchronizations for each in stats)
+        return schema.Driver(
+            calls={
+                "cuMemAddressReserve": calls.address_reserve,
+                "cuMemAddressFree": calls.address_free,
+                "cuMemCreate": calls.create,
+                "cuMemRelease": calls.release,
+                "cuMemMap": calls.map,
+                "cuMemUnmap": calls.unmap,
+                "cuMemSetAccess": calls.set_access,
+            },
+            modelled_ms=None,
+            modelled_ms_by_model=None,
+            last_call_generation=calls.last_call_generation,
+            synchronizations=waits + device_synchronizations,
+            device_synchronizations=device_synchronizations,
+        )
+
+
+class _WatchSource(MemorySource):
+    def __init__(self, shim: Shim) -> None:
+        super().__init__(core.Ledger(shim.start_watch()))
+        self._shim = shim
+
+    def _tick(self) -> None:
+        self._shim.tick_watch()
+
+    def reserved_bytes(self, device: int) -> tuple[int, int]:
+        reserved: tuple[int, int] = self._shim.watched_reserved_bytes(device)
+        return reserved
+
+    def unused(self, device: int) -> Unused:
+        snapshot: Any = torch.cuda.memory_snapshot
+        unused = [
+            (segment["total_size"] - segment["allocated_size"], any(segment["segment_pool_id"]))
+            for segment in snapshot()
+            if segment["device"] == device
+        ]
+        return Unused(sum(size for size, _ in unused), sum(size for size, pool in unused if pool))
+
+    def restart_peaks(self) -> None:
+        self.ledger.restart_peak()
+        self._shim.restart_watched_peaks()
+
+    def _own_driver_counts(self) -> None:
+        return None
+
+
+def open_source(backend: Backend) -> MemorySource | None:
+    """None if the backend's allocations cannot be seen."""
+    if backend.allocator_address:
+        return _TreeringSource(core.Allocator(backend.allocator_address))
+    return _WatchSource(backend.shim) if backend.shim else None

@@ -1,0 +1,1 @@
+"""The plain data that collecting produces and judging reads. Imports no PyTorch."""

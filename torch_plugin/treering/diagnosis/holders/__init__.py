@@ -1,0 +1,1 @@
+"""Finds the variables that keep blocks alive."""

@@ -1,0 +1,160 @@
+"""Finds who holds a sample of blocks. It runs none of the job's code, and returns only text."""
+
+import contextlib
+import functools
+import gc
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from treering.diagnosis.facts.evidence import Holder, Purpose
+from treering.diagnosis.holders import roots
+from treering.diagnosis.holders.grouping import Block, HeldBlock, group_by_holder
+from treering.diagnosis.holders.paths import Paths
+from treering.diagnosis.introspect import graphs, modules, objects, tensors
+from treering.plugin.shim import Shim
+
+_TIME_LIMIT_SECONDS = 1.5
+_NATIVE = Holder("native code", "native code", "native")
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection would run finalizers, and free the cycles that are being looked for."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Pass:
+    """One walk of the heap. It removes from `blocks` each one that it finds."""
+
+    def __init__(
+        self, shim: Shim, blocks: dict[int, Block], deadline: float, *, is_thorough: bool
+    ) -> None:
+        starts = roots.gather(shim, with_library_globals=is_thorough)
+        wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
+        get_objects = gc.get_objects if is_thorough else None
+        self._found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, get_objects)
+        self._routes = Paths(shim, starts, self._found, parents)
+        self._candidates = tensors.without_plain_host_tensors(self._found)
+        self._blocks, self._deadline = blocks, deadline
+
+    def held_blocks(self) -> Iterator[HeldBlock]:
+        """From the holder that says most to the one that says least."""
+        yield from self._in_tensors(native=False)
+        yield from self._in_gradients()
+        yield from self._in_graphs()
+        yield from self._in_tensors(native=True)
+
+    def _unfinished(self) -> Iterator[tuple[int, Any]]:
+        for candidate in self._candidates:
+            if not self._blocks or time.thread_time() > self._deadline:
+                return
+            yield candidate
+
+    @functools.cached_property
+    def _names_in_hooks(self) -> set[str]:
+        return modules.names_used_by_hooks(self._found)
+
+    def _in_tensors(self, *, native: bool) -> Iterator[HeldBlock]:
+        for index, value in self._unfinished():
+            for extent in tensors.extents(value) if self._routes.is_native(index) == native else ():
+                if block := self._blocks.pop(extent.block_address, None):
+                    path = self._routes.to(index)
+                    if 2 * extent.size_bytes <= block.size_bytes:
+                        yield HeldBlock(block, path, "view")
+                    else:
+                        is_hooks = path.last_name in self._names_in_hooks
+                        yield HeldBlock(block, path, "hook" if is_hooks else None)
+
+    def _in_gradients(self) -> Iterator[HeldBlock]:
+        for index, value in self._unfinished():
+            for extent in tensors.extents(tensors.gradient_of(value)):
+                if block := self._blocks.pop(extent.block_address, None):
+                    path = self._routes.to_gradient(index)
+                    if objects.is_a(value, torch.nn.Parameter):
+                        path = replace(path, purpose=Purpose.MODEL_STATE)
+                    yield HeldBlock(block, path)
+
+    def _in_graphs(self) -> Iterator[HeldBlock]:
+        """Every tensor of a turn reaches a growing graph, so those that carry it on come first."""
+        carried: list[tuple[int, Any]] = []
+        passing: list[tuple[int, Any]] = []
+        for index, value in self._unfinished():
+            # A gradient has a graph of its own after backward(create_graph=True).
+            for number, tensor in ((index, value), (~index, tensors.gradient_of(value))):
+                if (graph := graphs.graph_of(tensor)) is not None:
+                    paths = self._routes
+                    is_passing = paths.is_native(index) or paths.is_overwritten_each_turn(index)
+                    (passing if is_passing else carried).append((number, graph))
+        for sources in (carried, passing):
+            for extent, numbers in graphs.kept_by(sources, self._deadline):
+                if not self._blocks:
+                    return
+                if block := self._blocks.pop(extent.block_address, None):
+                    nearest, *tied = (
+                        self._routes.to(number)
+                        if number >= 0
+                        else self._routes.to_gradient(~number)
+                        for number in numbers
+                    )
+                    yield HeldBlock(block, nearest, "autograd_graph", tuple(tied))
+
+
+def _may_be_growing(unfound: Collection[Block], held_blocks: Sequence[HeldBlock]) -> bool:
+    """False if all that is left is a one-off beside what was found, such as cuBLAS's workspace."""
+    origins = {block.origin for block in unfound}
+    generations = {(block.origin, block.generation) for block in unfound}
+    return len(generations) > len(origins) or not origins <= {
+        held.block.origin for held in held_blocks
+    }
+
+
+def _blocks_by_holder(shim: Shim, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
+    deadline = time.thread_time() + _TIME_LIMIT_SECONDS
+    held_blocks = list(_Pass(shim, blocks, deadline, is_thorough=False).held_blocks())
+    if _may_be_growing(blocks.values(), held_blocks) and time.thread_time() < deadline:
+        held_blocks += _Pass(shim, blocks, deadline, is_thorough=True).held_blocks()
+
+    held = group_by_holder(held_blocks)
+    # Some nodes hide what they keep, so a graph that holds other blocks is the likeliest holder.
+    by_graph = (holder for holder in held if holder.cause == "autograd_graph")
+    remainder = max(by_graph, key=lambda holder: len(held[holder]), default=_NATIVE)
+    if time.thread_time() < deadline or remainder is not _NATIVE:
+        held.setdefault(remainder, []).extend(blocks.values())
+    return held
+
+
+def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
+    """Of one origin. A holder whose blocks are all of one generation is not growing."""
+    spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
+    least = min(2, max(spans.values()))
+    sizes = {
+        holder: sum(block.size_bytes for block in blocks)
+        for holder, blocks in held.items()
+        if spans[holder] >= least
+    }
+    return {holder: size_bytes / sum(sizes.values()) for holder, size_bytes in sizes.items()}
+
+
+def search(shim: Shim, blocks: Mapping[int, Block]) -> dict[int, dict[Holder, float]]:
+    """For each origin among the blocks, which come by address, its holders' shares of the bytes.
+
+    An origin is left out if time ran out before any of its blocks was found.
+    """
+    with _collector_paused(), tensors.undisturbed():
+        held = _blocks_by_holder(shim, dict(blocks))
+    by_origin: dict[int, dict[Holder, list[Block]]] = defaultdict(lambda: defaultdict(list))
+    for holder, its_blocks in held.items():
+        for block in its_blocks:
+            by_origin[block.origin][holder].append(block)
+    return {origin: _shares(holders) for origin, holders in by_origin.items()}

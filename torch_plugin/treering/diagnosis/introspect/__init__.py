@@ -1,0 +1,1 @@
+"""Reads the job's objects and source without running its code."""

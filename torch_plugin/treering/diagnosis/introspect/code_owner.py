@@ -1,0 +1,71 @@
+"""Tells the user's code from libraries', by file name. The shim applies the same rules."""
+
+import enum
+import functools
+import importlib.util
+import os
+import sysconfig
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+OWN_DIRECTORY = str(Path(__file__).parents[2]) + os.sep
+
+
+class CodeOwner(enum.IntEnum):
+    """A site is the innermost line of the highest kind on the stack."""
+
+    RUNTIME = 0
+    """Python, PyTorch, their generated code, and treering."""
+    LIBRARY = 1
+    USER = 2
+
+
+class Line(NamedTuple):
+    """A line of code. Line 0 stands for memory that no Python code allocated."""
+
+    file: str
+    line: int
+    function: str
+
+
+@functools.cache
+def rules() -> list[tuple[str, CodeOwner]]:
+    """The first fragment that a file's name contains decides. Any other file is the user's."""
+    torch = importlib.util.find_spec("torch")
+    torch_directories = list(torch.submodule_search_locations or ()) if torch else []
+    generated = ["<frozen ", "<eval_with_key>", "/torchinductor_"]
+    installed = ["/site-packages/", "/dist-packages/", sysconfig.get_path("scripts") + os.sep]
+    return [
+        *((directory + os.sep, CodeOwner.RUNTIME) for directory in torch_directories),
+        *((fragment, CodeOwner.RUNTIME) for fragment in (OWN_DIRECTORY, *generated)),
+        *((fragment, CodeOwner.LIBRARY) for fragment in installed),
+        (sysconfig.get_path("stdlib") + os.sep, CodeOwner.RUNTIME),
+    ]
+
+
+@functools.lru_cache(maxsize=16384)
+def owner_of(file: str) -> CodeOwner:
+    for fragment, owner in rules():
+        if fragment in file:
+            return owner
+    return CodeOwner.USER
+
+
+def stack(frame: FrameType | None) -> list[FrameType]:
+    """The frame and its callers, outermost first, without treering's own."""
+    frames = []
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(OWN_DIRECTORY):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames[::-1]
+
+
+def responsible_line(frame: FrameType | None) -> Line | None:
+    """The user's innermost line, or else a library's."""
+    frames = [f for f in stack(frame) if owner_of(f.f_code.co_filename) > CodeOwner.RUNTIME]
+    if not frames:
+        return None
+    chosen = max(reversed(frames), key=lambda f: owner_of(f.f_code.co_filename))
+    return Line(chosen.f_code.co_filename, chosen.f_lineno, chosen.f_code.co_name)

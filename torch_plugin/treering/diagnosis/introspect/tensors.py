@@ -1,0 +1,74 @@
+"""Reads where tensors lie, without running the job's code.
+
+Call all of it inside `undisturbed()`.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from treering.diagnosis.introspect import objects
+from treering.plugin.torch_private.tensors import (
+    STORAGE,
+    TENSOR,
+    dispatches_to_python,
+    sparse_parts,
+)
+from treering.plugin.torch_private.tensors import undisturbed as undisturbed
+
+HOLDING_TYPES = [TENSOR, STORAGE]
+
+
+class Extent(NamedTuple):
+    """The device memory behind a tensor."""
+
+    block_address: int
+    address: int
+    size_bytes: int
+
+
+def is_tensor(value: object) -> bool:
+    return objects.is_a(value, TENSOR)
+
+
+def without_plain_host_tensors(values: Iterable[Any]) -> list[tuple[int, Any]]:
+    """Numbers the values, and quickly drops the kind that a dataset may have millions of."""
+    return [
+        (index, value)
+        for index, value in enumerate(values)
+        if type(value) is not torch.Tensor or value.is_cuda or value.requires_grad
+    ]
+
+
+def _is_wrapper(tensor: Any) -> bool:
+    """Such a tensor answers in Python. Its memory is in its attributes, which are searched."""
+    return type(tensor) is not torch.Tensor and dispatches_to_python(tensor)
+
+
+def extents(value: Any) -> list[Extent]:
+    """Empty for anything but a tensor or a storage with device memory."""
+    try:
+        if objects.is_a(value, STORAGE):
+            address = STORAGE.data_ptr(value)
+            return [Extent(address, address, STORAGE.nbytes(value))]
+        if not is_tensor(value) or _is_wrapper(value) or not TENSOR.is_cuda.__get__(value):
+            return []
+        if TENSOR.is_sparse.__get__(value):
+            return [extent for part in sparse_parts(value) for extent in extents(part)]
+        address, element_bytes = TENSOR.data_ptr(value), TENSOR.element_size(value)
+        offset_bytes = TENSOR.storage_offset(value) * element_bytes
+        return [Extent(address - offset_bytes, address, TENSOR.numel(value) * element_bytes)]
+    except RuntimeError:  # It has no storage, as inside vmap.
+        return []
+
+
+def device_of(tensor: Any) -> int:
+    return int(TENSOR.get_device(tensor))
+
+
+def gradient_of(value: Any) -> Any:
+    # Reading the gradient of any other tensor warns.
+    if is_tensor(value) and (TENSOR.is_leaf.__get__(value) or TENSOR.retains_grad.__get__(value)):
+        return TENSOR.grad.__get__(value)
+    return None

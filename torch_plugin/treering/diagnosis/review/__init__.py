@@ -1,0 +1,1 @@
+"""Decides when to collect, judge and speak, and assembles the report."""

@@ -1,0 +1,1 @@
+"""Finds the steps of the user's loop."""

@@ -1,0 +1,1 @@
+"""Puts findings into sentences. Nothing reads them back."""

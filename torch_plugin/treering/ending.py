@@ -1,0 +1,55 @@
+"""The final report of a process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from treering.base import notices, settings, verdicts
+from treering.diagnosis import current
+from treering.render import terminal
+from treering.reports import writing
+
+if TYPE_CHECKING:
+    from treering.diagnosis.session import Session
+
+_finished_in: int | None = None
+
+
+def finish_at_exit(session: Session) -> None:
+    import multiprocessing.util
+
+    def finish_if_used() -> None:
+        try:
+            if session.has_something_to_say():
+                finish()
+        finally:
+            session.close()
+
+    def finish_in_child(_: object = None) -> None:
+        """A child that multiprocessing forked ends without running atexit's handlers."""
+        multiprocessing.util.Finalize(None, finish_if_used, exitpriority=0)
+
+    atexit.register(finish_if_used)
+    multiprocessing.util.register_after_fork(session, finish_in_child)
+    if multiprocessing.parent_process() is not None:
+        finish_in_child()
+
+
+def finish() -> None:
+    """Writes and prints the final report, once."""
+    global _finished_in
+
+    if _finished_in == os.getpid():
+        return
+    _finished_in = os.getpid()
+    final = current.report()
+    verdicts.note(final["verdict"])
+    try:
+        writing.write_own(final, "exception" if hasattr(sys, "last_value") else "exit")
+    except OSError as error:
+        path = settings.current().report
+        notices.print_notice(f"cannot write the report to {path}: {error.strerror}")
+    terminal.print_report(final)

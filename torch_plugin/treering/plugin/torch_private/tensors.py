@@ -1,0 +1,50 @@
+"""Tensors and storages, below any subclass of the job's."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import _tensor_str
+
+TENSOR: Any = torch._C.TensorBase
+STORAGE: Any = torch._C.StorageBase
+LOCAL_SHARD = "_local_tensor"
+"""The attribute of a DTensor that has its memory."""
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Keeps the job's tensor subclasses and modes from hearing of what is read."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def dispatches_to_python(tensor: Any) -> bool:
+    return bool(TENSOR._python_dispatch.__get__(tensor))
+
+
+def sparse_parts(tensor: Any) -> tuple[Any, Any]:
+    return TENSOR._values(tensor), TENSOR._indices(tensor)
+
+
+def storage_at(address: int, device: torch.device, size_bytes: int) -> Any:
+    """It does not own the memory."""
+    return torch._C._construct_storage_from_data_pointer(address, device, size_bytes)
+
+
+def wrap_sharing(wrap: Wrap) -> None:
+    """Around the method that makes a storage's handle for another process."""
+    torch.UntypedStorage._share_cuda_ = wrap(torch.UntypedStorage._share_cuda_)  # type: ignore[method-assign]
+
+
+def wrap_receiving(wrap: Wrap) -> None:
+    """Around the function that opens such a handle."""
+    opener = staticmethod(wrap(torch.UntypedStorage._new_shared_cuda))
+    torch.UntypedStorage._new_shared_cuda = opener  # type: ignore[method-assign]
+
+
+def wrap_choice_of_digits(wrap: Wrap) -> None:
+    """Around the code that reads a tensor's values to decide how to print them."""
+    _tensor_str._Formatter.__init__ = wrap(_tensor_str._Formatter.__init__)  # type: ignore[method-assign]

@@ -1,0 +1,151 @@
+"""Starts processes on the simulated device, and reads its counters from inside one.
+
+Imports no PyTorch, so the launcher can use it before the job starts.
+"""
+
+import ctypes
+import functools
+import os
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from treering.base import core
+
+# In a folder of its own, off every search path, so that a real GPU's job never loads it.
+LIBRARY = core.LIBRARY_DIRECTORY / "simulator" / "libcuda.so.1"
+DEFAULT_CAPACITY_BYTES = 80 << 30
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What this process has asked of the simulated driver, whichever allocator runs."""
+
+    calls: dict[str, int]
+    """Calls that reserve, create, map or free device memory, by name."""
+    modelled_ms: float
+    """Their price under the first cost model."""
+    modelled_ms_by_model: tuple[float, ...]
+    """Their price under each of the three."""
+    blocking_waits: int
+    """Host waits for a stream or an event, the script's own included."""
+    device_synchronizations: int
+    """Host waits for a whole device, the script's own included."""
+    violations: int
+    """Broken rules of the CUDA API."""
+
+
+class _Counts(ctypes.Structure):
+    """Mirrors treering_sim_counts."""
+
+    _fields_ = [
+        (name, ctypes.c_uint64)
+        for name in (
+            "memory_calls",
+            "modelled_ns",
+            "blocking_waits",
+            "device_synchronizations",
+            "live_handles",
+            "live_mappings",
+            "live_reservations",
+            "reserved_address_bytes",
+            "live_allocations",
+            "physical_bytes",
+            "live_streams",
+            "live_events",
+            "pending_operations",
+            "violations",
+            "value_dependent_kernels",
+        )
+    ] + [("modelled_ns_by_model", ctypes.c_uint64 * 3)]
+
+
+def environment(
+    capacity_bytes: int = DEFAULT_CAPACITY_BYTES,
+    *,
+    devices: int | None = None,
+    base: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """Returns the variables to add to `base` (default: os.environ) to simulate one new job.
+
+    The child and its descendants share the devices' capacity. Without `devices`, their number is
+    that of TREERING_SIM_DEVICES, or 1.
+    """
+    base = os.environ if base is None else base
+    folder = str(core.built(LIBRARY).parent)
+    # LD_PRELOAD cannot hold a path with a space, so it gives bare names.
+    preloaded = base.get("LD_PRELOAD", "").replace(":", " ").split()
+    searched = filter(None, base.get("LD_LIBRARY_PATH", "").split(":"))
+    variables = {
+        "LD_PRELOAD": " ".join(dict.fromkeys([*preloaded, LIBRARY.name, "libnvidia-ml.so.1"])),
+        "LD_LIBRARY_PATH": ":".join(dict.fromkeys([folder, *searched])),
+        "TRITON_LIBCUDA_PATH": folder,
+        "_TREERING_SIM_CAPACITY": str(capacity_bytes),
+        "_TREERING_SIM_JOB": secrets.token_hex(8),
+    }
+    if "CUDA_VISIBLE_DEVICES" in base:  # It names real GPUs, and must not hide simulated ones.
+        count = devices or base.get("TREERING_SIM_DEVICES", "1")
+        shown = range(int(count) if str(count).isdecimal() else 0)
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, shown))
+    if devices is not None:
+        variables["TREERING_SIM_DEVICES"] = str(devices)
+    return variables
+
+
+@functools.cache
+def _loaded() -> ctypes.CDLL | None:
+    process = ctypes.CDLL(None)
+    if not hasattr(process, "treering_sim_get_counts"):
+        return None
+    process.treering_sim_get_counts.restype = _Counts
+    process.treering_sim_call_count.restype = ctypes.c_uint64
+    process.treering_sim_memory_call_name.restype = ctypes.c_char_p
+    process.treering_sim_memory_call_name.argtypes = [ctypes.c_size_t]
+    return process
+
+
+def active() -> bool:
+    """Whether this process runs on the simulator."""
+    return _loaded() is not None
+
+
+def library() -> ctypes.CDLL:
+    """The running simulator, for the functions of treering/simulator.h."""
+    loaded = _loaded()
+    if loaded is None:
+        raise RuntimeError("this process is not simulated: start it with `treering run --simulate`")
+    return loaded
+
+
+@functools.cache
+def _memory_call_names() -> tuple[bytes, ...]:
+    names: list[bytes] = []
+    while name := library().treering_sim_memory_call_name(len(names)):
+        names.append(name)
+    return tuple(names)
+
+
+def memory_call_count() -> int:
+    """The sum of `counters().calls`, in one call: for noticing a change every generation."""
+    return int(library().treering_sim_get_counts().memory_calls)
+
+
+def value_dependent_kernel_count() -> int:
+    """Kernels run by operations, such as nonzero, whose size depends on tensor values."""
+    return int(library().treering_sim_get_counts().value_dependent_kernels)
+
+
+def counters() -> Counters:
+    """This process's counters now."""
+    simulator = library()
+    counts = simulator.treering_sim_get_counts()
+    return Counters(
+        calls={
+            name.decode(): simulator.treering_sim_call_count(name) for name in _memory_call_names()
+        },
+        modelled_ms=counts.modelled_ns / 1e6,
+        modelled_ms_by_model=tuple(each / 1e6 for each in counts.modelled_ns_by_model),
+        blocking_waits=counts.blocking_waits,
+        device_synchronizations=counts.device_synchronizations,
+        violations=counts.violations,
+    )
