@@ -1,5 +1,7 @@
 #include "device/address_space.h"
 
+#include "treering/simulator_host.h"
+
 static sim_ranges reservations;
 static sim_ranges watched_mappings;
 
@@ -140,7 +142,7 @@ bool treering_sim_locate(uint64_t address, treering_sim_location *location) {
             .physical_address = mapping->physical->identity + (address - mapping->start),
             .contiguous_bytes = mapping->end - address,
             .accessible_devices = sim_mapping_devices(mapping, true),
-            .device = mapping->physical->device,
+            .device = mapping->physical->on_host ? TREERING_SIM_HOST : mapping->physical->device,
         };
     }
     return mapping != NULL;

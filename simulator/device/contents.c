@@ -183,6 +183,25 @@ void sim_contents_read(const sim_contents *contents, uint64_t start, void *bytes
     }
 }
 
+bool sim_contents_is_pattern(const sim_contents *contents, uint64_t start, uint64_t size_bytes,
+                             uint64_t *pattern) {
+    uint64_t end = start + size_bytes;
+    size_t first = first_ending_after(contents, start);
+    size_t count = overlapping(contents, first, end);
+    uint64_t covered = start;
+    *pattern = 0;
+    for (size_t index = first; index < first + count; index++) {
+        extent item = clipped(contents->extents[index], start, end);
+        if (item.blob || item.start != covered || (covered - start) % sizeof *pattern ||
+            (index > first && item.value != *pattern)) {
+            return false;
+        }
+        *pattern = item.value;
+        covered = item.end;
+    }
+    return count == 0 || covered == end;
+}
+
 void sim_contents_free(sim_contents *contents) {
     for (size_t index = 0; index < contents->count; index++) {
         release(&contents->extents[index]);

@@ -29,6 +29,10 @@ void sim_contents_copy(sim_contents *to, uint64_t to_start, const sim_contents *
 void sim_contents_read(const sim_contents *contents, uint64_t start, void *bytes,
                        uint64_t size_bytes, bool sparse);
 
+/* Whether the whole range is one pattern, which may be zero, and if so its first eight bytes. */
+bool sim_contents_is_pattern(const sim_contents *contents, uint64_t start, uint64_t size_bytes,
+                             uint64_t *pattern);
+
 void sim_contents_free(sim_contents *contents);
 
 #endif

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "device/capacity.h"
+#include "device/host_memory.h"
 
 typedef struct sim_discard {
     struct sim_discard *next;
@@ -36,6 +37,17 @@ sim_physical *sim_physical_create(int device, uint64_t size_bytes) {
     return physical;
 }
 
+sim_physical *sim_physical_create_on_host(CUmemLocationType location, uint64_t size_bytes) {
+    bool fits = size_bytes <= SIM_MAX_CAPACITY && sim_host_has_room(size_bytes);
+    sim_physical *physical = fits ? describe(sim_current_device(), size_bytes) : NULL;
+    if (physical) {
+        physical->on_host = true;
+        physical->host_location = location;
+        sim_host_take(size_bytes);
+    }
+    return physical;
+}
+
 static void drop_bytes(sim_physical *physical) {
     sim_contents_free(&physical->contents);
     if (physical->shared_bytes) {
@@ -48,7 +60,9 @@ void sim_physical_collect(sim_physical *physical) {
         return;
     }
     drop_bytes(physical);
-    if (!physical->shared_bytes) {
+    if (physical->on_host) {
+        sim_host_give(physical->size_bytes);
+    } else if (!physical->shared_bytes) {
         sim_capacity_give(physical->device, physical->size_bytes);
     } else if (!physical->imported) {
         sim_shared_release(&physical->region);

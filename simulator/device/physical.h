@@ -1,4 +1,4 @@
-/* One allocation of physical device memory: its bytes, and the queued work that will touch them.
+/* One allocation of physical memory: its bytes, and the queued work that will touch them.
  * Once exported, its bytes move to shared memory that every importing process maps. */
 #ifndef SIM_PHYSICAL_H
 #define SIM_PHYSICAL_H
@@ -22,10 +22,11 @@ typedef struct sim_physical {
     sim_slot slot;
     uint64_t identity; /* The physical address of its first byte. */
     uint64_t size_bytes;
-    int device;
+    int device; /* For a host page, the device that was current when it was made. */
     int handles, ipc_opens;
     struct sim_mapping *mappings;
-    bool exportable, rdma_capable, imported;
+    bool exportable, rdma_capable, imported, on_host;
+    CUmemLocationType host_location;
 
     sim_contents contents;
     sim_access *pending;
@@ -36,8 +37,9 @@ typedef struct sim_physical {
     uint64_t last_shared_write;
 } sim_physical;
 
-/* NULL when the device is full. It lives while it has a handle or a mapping. */
+/* NULL when the device or the host is full. It lives while it has a handle or a mapping. */
 sim_physical *sim_physical_create(int device, uint64_t size_bytes);
+sim_physical *sim_physical_create_on_host(CUmemLocationType location, uint64_t size_bytes);
 void sim_physical_collect(sim_physical *physical);
 
 /* NULL unless `handle` is one that has not been released. */

@@ -14,7 +14,8 @@
 static bool may_reach(const sim_mapping *mapping, const sim_work *work, int device, bool writes) {
     bool staged_by_driver =
         work->kind == SIM_COPY && (work->via_host || mapping->reservation->origin != SIM_RESERVED);
-    int through = staged_by_driver ? mapping->physical->device : device;
+    int through =
+        staged_by_driver && !mapping->physical->on_host ? mapping->physical->device : device;
     return sim_mapping_devices(mapping, writes) >> through & 1;
 }
 
@@ -84,8 +85,7 @@ static void stage(sim_operation *operation) {
     if (work->kind == SIM_FILL) {
         sim_contents_append_pattern(&operation->staged, 0, work->size_bytes, work->pattern);
     } else if (!sim_is_device_address(work->source)) {
-        sim_contents_append_bytes(&operation->staged, 0, (const void *)work->source,
-                                  work->size_bytes);
+        sim_host_read(work->source, work->size_bytes, &operation->staged);
     }
     uint64_t offset = 0;
     for (size_t index = 0; index < operation->access_count; index++) {
@@ -156,8 +156,7 @@ static void transfer(sim_operation *operation) {
         stage(operation);
     }
     if (!sim_is_device_address(work->destination)) {
-        sim_contents_read(&operation->staged, 0, (void *)work->destination, work->size_bytes,
-                          false);
+        sim_host_write(work->destination, work->size_bytes, &operation->staged);
     }
     uint64_t offset = 0;
     for (size_t index = 0; index < operation->access_count; index++) {

@@ -3,6 +3,7 @@
 
 #include "device/address_space.h"
 #include "device/capture.h"
+#include "device/host_memory.h"
 #include "driver/handles.h"
 
 #define GRANULARITY TREERING_SIM_GRANULARITY_BYTES
@@ -58,12 +59,31 @@ static CUresult check_location(CUmemLocation location) {
     return CUDA_SUCCESS;
 }
 
+static bool is_host(CUmemLocation location) {
+    return location.type == CU_MEM_LOCATION_TYPE_HOST ||
+           location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+}
+
+/* The host has one NUMA node. The driver can export that node's pages; the simulator cannot. */
+static CUresult check_host_properties(const CUmemAllocationProp *properties) {
+    bool names_node = properties->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    SIM_REQUIRE(!names_node || properties->location.id == 0, INVALID,
+                "the host has no NUMA node %d", properties->location.id);
+    SIM_REQUIRE(names_node || !properties->requestedHandleTypes, INVALID,
+                "host pages of no NUMA node cannot be exported");
+    SIM_REQUIRE(!properties->allocFlags.gpuDirectRDMACapable, INVALID,
+                "the RDMA flag is for device memory");
+    return sim_host_pages_work() && !properties->requestedHandleTypes ? CUDA_SUCCESS
+                                                                      : CUDA_ERROR_NOT_SUPPORTED;
+}
+
 static CUresult check_properties(const CUmemAllocationProp *properties) {
     SIM_REQUIRE_POINTER(properties);
     SIM_REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID,
                 "the allocation type must be pinned");
     SIM_REQUIRE(!properties->win32HandleMetaData, INVALID, "win32HandleMetaData must be NULL");
-    return check_location(properties->location);
+    return is_host(properties->location) ? check_host_properties(properties)
+                                         : check_location(properties->location);
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *properties,
@@ -126,7 +146,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size_bytes,
     if (rdma_capable && sim.config.vmm == TREERING_SIM_VMM_RDMA_FAILS) {
         return CUDA_ERROR_INVALID_DEVICE;
     }
-    sim_physical *physical = sim_physical_create(properties->location.id, size_bytes);
+    sim_physical *physical =
+        is_host(properties->location)
+            ? sim_physical_create_on_host(properties->location.type, size_bytes)
+            : sim_physical_create(properties->location.id, size_bytes);
     if (!physical) {
         return sim.config.vmm == TREERING_SIM_VMM_NOT_READY ? CUDA_ERROR_NOT_READY
                                                             : CUDA_ERROR_OUT_OF_MEMORY;
@@ -196,11 +219,15 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size_bytes) {
 }
 
 static CUresult check_access(const sim_mapping *mapping, const CUmemAccessDesc *access) {
+    if (mapping->physical->on_host && is_host(access->location)) {
+        return CUDA_ERROR_NOT_SUPPORTED; /* The host cannot reach a simulated device's addresses. */
+    }
     SIM_TRY(check_location(access->location));
     SIM_REQUIRE(access->flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
                     access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
                 INVALID, "unknown access flags");
-    SIM_REQUIRE(sim.config.peer_access || access->location.id == mapping->physical->device,
+    SIM_REQUIRE(sim.config.peer_access || mapping->physical->on_host ||
+                    access->location.id == mapping->physical->device,
                 CUDA_ERROR_INVALID_DEVICE, "device %d cannot reach device %d's memory",
                 access->location.id, mapping->physical->device);
     SIM_REQUIRE(access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ||
@@ -278,5 +305,8 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = physical->device},
         .allocFlags.gpuDirectRDMACapable = physical->rdma_capable,
     };
+    if (physical->on_host) {
+        properties->location = (CUmemLocation){.type = physical->host_location};
+    }
     return CUDA_SUCCESS;
 }

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 #include <cuda.h>
 
-#include "treering/simulator.h"
+#include "treering/simulator_host.h"
 
 #define PAGE TREERING_SIM_GRANULARITY_BYTES
 #define GIB ((uint64_t)1 << 30)

@@ -1,4 +1,6 @@
 /* Capacity, cuMemAlloc memory, peers, and finding entry points. */
+#include <sys/resource.h>
+
 #include "support.h"
 
 TEST(exactly_the_capacity_can_be_allocated_on_each_device) {
@@ -74,6 +76,64 @@ TEST(entry_points_follow_the_version_asked_for) {
     assert_null(entry_point("cuNothing", 13000));
 }
 
+static uint64_t peak_resident_bytes(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+    return (uint64_t)usage.ru_maxrss << 10;
+}
+
+TEST(gibibytes_go_through_pinned_memory_intact_and_take_little_of_the_host) {
+    CUdeviceptr from = 0;
+    CUdeviceptr to = 0;
+    uint32_t *words = NULL;
+    OK(cuMemAlloc(&from, 3 * GIB));
+    OK(cuMemAlloc(&to, 3 * GIB));
+    OK(cuMemHostAlloc((void **)&words, 3 * GIB, 0));
+    OK(cuMemsetD32(from + GIB, 0x01020304, GIB / 2));
+    OK(cuMemsetD32(from + GIB + 4, 5, 1));
+    words[0] = 99;
+    uint64_t resident_bytes = peak_resident_bytes();
+
+    OK(cuMemcpyDtoH(words, from, 3 * GIB));
+    assert_int_equal(words[0], 0);
+    assert_int_equal(words[GIB / 4 + 1], 5);
+    assert_int_equal(words[3 * GIB / 4 - 1], 0x01020304);
+    words[PAGE] = 6;
+    words[GIB / 2] = 7;
+    OK(cuMemcpyHtoD(to, words, 3 * GIB));
+    assert_in_range(peak_resident_bytes() - resident_bytes, 0, GIB / 4);
+
+    assert_int_equal(word_at(to + 4 * PAGE, NULL), 6);
+    assert_int_equal(word_at(to + GIB - 4, NULL), 0);
+    assert_int_equal(word_at(to + GIB + 4, NULL), 5);
+    assert_int_equal(word_at(to + 2 * GIB, NULL), 7);
+    assert_int_equal(word_at(to + 2 * GIB + 8 * PAGE, NULL), 0x01020304);
+    assert_int_equal(word_at(to + 3 * GIB - 4, NULL), 0x01020304);
+}
+
+TEST(pinned_copies_at_any_offset_agree_with_plain_memory) {
+    enum { BYTES = 7 << 20 };
+    CUdeviceptr device = 0;
+    char *pinned = NULL;
+    OK(cuMemAlloc(&device, BYTES));
+    OK(cuMemHostAlloc((void **)&pinned, BYTES, 0));
+    char *expected = calloc(BYTES, 1);
+    char *seen = malloc(BYTES);
+    for (size_t round = 0; round < 12; round++) {
+        size_t start = round * 200003 % (3 << 20);
+        size_t size_bytes = BYTES - start - round;
+        OK(cuMemsetD32(device, (unsigned)(round % 11) * 0x01020304, BYTES / 4));
+        OK(cuMemcpyDtoH(pinned + start, device + round, size_bytes));
+        OK(cuMemcpyDtoH(expected + start, device + round, size_bytes));
+        OK(cuMemcpyHtoD(device, pinned + round, BYTES - round));
+        OK(cuMemcpyDtoH(seen, device, BYTES - round));
+        assert_int_equal(memcmp(seen, expected + round, BYTES - round), 0);
+        assert_int_equal(memcmp(pinned, expected, BYTES), 0);
+    }
+    free(seen);
+    free(expected);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(exactly_the_capacity_can_be_allocated_on_each_device),
@@ -81,6 +141,8 @@ int main(void) {
         CASE(a_transfer_cannot_run_into_the_next_allocation),
         CASE(peer_access_opens_allocated_memory_and_peer_copies_need_none),
         CASE(entry_points_follow_the_version_asked_for),
+        CASE(gibibytes_go_through_pinned_memory_intact_and_take_little_of_the_host),
+        CASE(pinned_copies_at_any_offset_agree_with_plain_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -247,6 +247,70 @@ TEST(fields_that_were_left_uninitialised_are_refused) {
     BREAKS_RULE(cuMemSetAccess(new_page(), PAGE, &access, 1), INVALID);
 }
 
+static CUmemAllocationProp on_host(CUmemLocationType type, int node) {
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {type, node}};
+}
+
+TEST(host_pages_take_no_device_memory_and_serve_each_device_that_is_granted) {
+    treering_sim_config config = two_devices();
+    config.peer_access = false;
+    start(config);
+    CUmemAllocationProp properties = on_host(CU_MEM_LOCATION_TYPE_HOST_NUMA, 0);
+    CUmemGenericAllocationHandle handle = 0;
+    OK(cuMemCreate(&handle, PAGE, &properties, 0));
+    CUdeviceptr address = map(handle, PAGE);
+    assert_int_equal(free_bytes(), 80 * GIB);
+    assert_int_equal(treering_sim_pinned_bytes(), PAGE);
+    treering_sim_location location;
+    assert_true(treering_sim_locate(address, &location));
+    assert_int_equal(location.device, TREERING_SIM_HOST);
+    OK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
+    assert_int_equal(properties.location.type, CU_MEM_LOCATION_TYPE_HOST_NUMA);
+
+    OK(cuMemsetD32(address, 7, 1));
+    OK(cuCtxSynchronize());
+    OK(cuCtxSetCurrent(contexts[1]));
+    BREAKS_RULE(cuMemsetD32(address, 8, 1), INVALID);
+    OK(grant(address, PAGE, 1));
+    assert_int_equal(word_at(address, NULL), 7);
+    OK(cuMemRelease(handle));
+    OK(cuMemUnmap(address, PAGE));
+    assert_int_equal(treering_sim_pinned_bytes(), 0);
+}
+
+TEST(host_pages_need_the_properties_that_cuda_h_gives) {
+    CUmemGenericAllocationHandle handle = 0;
+    CUmemAllocationProp properties = on_host(CU_MEM_LOCATION_TYPE_HOST_NUMA, -1);
+    BREAKS_RULE(cuMemCreate(&handle, PAGE, &properties, 0), INVALID);
+    properties = on_host(CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT, 0);
+    BREAKS_RULE(cuMemCreate(&handle, PAGE, &properties, 0), INVALID);
+    properties = on_host(CU_MEM_LOCATION_TYPE_HOST, 5);
+    BREAKS_RULE(cuMemCreate(&handle, PAGE / 2, &properties, 0), INVALID);
+    OK(cuMemCreate(&handle, PAGE, &properties, 0));
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    BREAKS_RULE(cuMemCreate(&handle, PAGE, &properties, 0), INVALID);
+    properties = on_host(CU_MEM_LOCATION_TYPE_HOST_NUMA, 0);
+    properties.allocFlags.gpuDirectRDMACapable = 1;
+    BREAKS_RULE(cuMemCreate(&handle, PAGE, &properties, 0), INVALID);
+
+    CUmemAccessDesc for_the_host = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    BREAKS_RULE(cuMemSetAccess(new_page(), PAGE, &for_the_host, 1), INVALID);
+}
+
+TEST(host_pages_and_pinned_memory_run_out_together) {
+    treering_sim_limit_pinned_bytes(3 * PAGE);
+    CUmemAllocationProp properties = on_host(CU_MEM_LOCATION_TYPE_HOST_NUMA, 0);
+    CUmemGenericAllocationHandle handle = 0;
+    void *bytes = NULL;
+    OK(cuMemHostAlloc(&bytes, 2 * PAGE, 0));
+    assert_int_equal(cuMemCreate(&handle, 2 * PAGE, &properties, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cuMemFreeHost(bytes));
+    OK(cuMemCreate(&handle, 2 * PAGE, &properties, 0));
+    assert_int_equal(cuMemHostAlloc(&bytes, 2 * PAGE, 0), CUDA_ERROR_OUT_OF_MEMORY);
+    treering_sim_refuse_host_pages(true);
+    assert_int_equal(cuMemCreate(&handle, PAGE, &properties, 0), CUDA_ERROR_NOT_SUPPORTED);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(sizes_and_addresses_must_be_multiples_of_the_granularity),
@@ -269,6 +333,9 @@ int main(void) {
         CASE(calls_are_counted_and_priced_per_handle),
         CASE(the_first_violation_is_described),
         CASE(fields_that_were_left_uninitialised_are_refused),
+        CASE(host_pages_take_no_device_memory_and_serve_each_device_that_is_granted),
+        CASE(host_pages_need_the_properties_that_cuda_h_gives),
+        CASE(host_pages_and_pinned_memory_run_out_together),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
