@@ -25,10 +25,10 @@ HOSTILE = "[bold red]x[/] \x1b[2J\x1b]0;title\x07 \r \u202e \udcff 数据"
 def on_terminal(tmp_path):
     """What `treering report` writes to a terminal of some width."""
 
-    def show(report, columns=100, prelude="", **variables):
+    def show(report, columns=100, **variables):
         ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, columns, 0, 0))
-        program = f"import sys\n{prelude}\nfrom treering.cli import main\nsys.exit(main())"
+        program = "import sys\nfrom treering.cli import main\nsys.exit(main())"
         process = subprocess.Popen(
             [sys.executable, "-c", program, "report", save(tmp_path, "r.json", report)],
             stdout=theirs,
@@ -97,11 +97,9 @@ def test_a_terminal_gets_colour_and_a_rising_plot(on_terminal):
     assert re.search("▁+▂+▃+▄+▅+▆+▇+█+", text)
 
 
-@pytest.mark.parametrize(
-    "how", [{"NO_COLOR": "1"}, {"TERM": "dumb"}, {"prelude": "sys.modules['rich'] = None"}]
-)
+@pytest.mark.parametrize("how", [{"NO_COLOR": "1"}, {"TERM": "dumb"}])
 def test_without_colour_the_words_are_the_same(on_terminal, how):
-    assert on_terminal(leaking(), **how) == without_colour(on_terminal(leaking()))
+    assert on_terminal(leaking(), 80, **how) == without_colour(on_terminal(leaking(), 80))
 
 
 @pytest.mark.parametrize("columns", [30, 59, 60, 80])

@@ -16,10 +16,16 @@ class Parser(argparse.ArgumentParser):
     """Raises SettingError rather than exiting."""
 
     def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        self._flags: dict[str, argparse.Action] = {}
         super().__init__(
             prog=f"treering {command}", description=description, usage=usage, allow_abbrev=False
         )
         self._definitions: list[settings.Definition] = []
+
+    def add_argument(self, *names: str, **details: Any) -> argparse.Action:
+        action = super().add_argument(*names, **details)
+        self._flags.update(dict.fromkeys(action.option_strings, action))
+        return action
 
     def add_settings(self, names: Iterable[str]) -> None:
         """Adds the flags of these settings. `chosen_settings` returns their values."""
@@ -37,7 +43,7 @@ class Parser(argparse.ArgumentParser):
 
     def takes_value(self, flag: str) -> bool:
         """Whether the word after this flag belongs to it."""
-        action = self._option_string_actions.get(flag)
+        action = self._flags.get(flag)
         return action is not None and action.nargs != 0 and flag != _SIMULATE
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
@@ -46,8 +52,8 @@ class Parser(argparse.ArgumentParser):
         options = words[: words.index("--")] if "--" in words else words
         for index, word in enumerate(options):
             flag = word.partition("=")[0]
-            if flag.startswith("--") and flag not in self._option_string_actions:
-                known = [name for name in self._option_string_actions if name.startswith("--")]
+            if flag.startswith("--") and flag not in self._flags:
+                known = [name for name in self._flags if name.startswith("--")]
                 self.error(f"{flag} is not an option: {settings.suggestion(flag, known)}")
             if word == _SIMULATE:
                 following = "".join(words[index + 1 : index + 2])

@@ -1,21 +1,19 @@
 """Writes reports and notices to a terminal, a pipe or a file, beside any progress bars."""
 
-import contextlib
 import locale
 import os
+import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TextIO
 
 from treering.base import job
 from treering.base.notices import harmless, write
-from treering.render.layout import Line, Screen, lay_out, plain
+from treering.render.layout import Screen, lay_out, plain
 from treering.render.outline import describe, outline
 from treering.render.sections import Section
 from treering.reports.schema import Finding, Report
-
-_STYLES = {"bad": "bold red", "doubtful": "bold yellow", "good": "bold green", "plain": "bold"}
 
 
 def title(simulated: bool, rank: int | None = None) -> str:
@@ -24,52 +22,24 @@ def title(simulated: bool, rank: int | None = None) -> str:
     return f"treering ({', '.join(notes)})" if notes else "treering"
 
 
-def _encoding(stream: TextIO) -> str:
-    return getattr(stream, "encoding", None) or "utf-8"
-
-
-def _screen(stream: TextIO) -> Screen:
-    columns = None
-    if os.environ.get("COLUMNS", "").isdecimal():
-        columns = int(os.environ["COLUMNS"])
-    elif stream.isatty():
-        with contextlib.suppress(OSError, ValueError):
-            columns = os.get_terminal_size(stream.fileno()).columns
+def takes_unicode(stream: TextIO) -> bool:
     # Python writes UTF-8 in the C locale, whatever the terminal expects, so both must agree.
-    encodings = {_encoding(stream).lower(), locale.nl_langinfo(locale.CODESET).lower()}
-    return Screen(columns or None, unicode=encodings <= {"utf-8", "utf8"})
-
-
-def _wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-
-
-def _coloured(lines: Iterator[Line]) -> str:
-    from rich.console import Console
-    from rich.syntax import Syntax
-    from rich.text import Text
-
-    python = Syntax("", "python", theme="ansi_dark")
-    console = Console(
-        force_terminal=True, force_jupyter=False, color_system="standard", soft_wrap=True
-    )
-    with console.capture() as captured:
-        for margin, text, style in lines:
-            body = python.highlight(text) if style == "source" else Text(text)
-            body.rstrip()
-            body.stylize(_STYLES.get(style, ""))
-            console.print(Text.assemble((margin, "dim"), body))
-    return captured.get()
+    return {getattr(stream, "encoding", None), locale.nl_langinfo(locale.CODESET)} <= {
+        "utf-8",
+        "UTF-8",
+    }
 
 
 def print_sections(prefix: str, sections: Sequence[Section], stream: TextIO) -> None:
-    """Prints in colour on a terminal that has rich, and plainly elsewhere."""
-    lines = lay_out(prefix, sections, _screen(stream))
-    text = None
-    if _wants_colour(stream):
-        with contextlib.suppress(ImportError):
-            text = _coloured(lines)
-    write(stream, text or plain(lines))
+    """In colour on a terminal. A log gets plain lines, which are whole unless COLUMNS is set."""
+    if stream.isatty():
+        from treering.render import colour  # rich is slow to import
+
+        text = colour.for_terminal(prefix, sections, stream, takes_unicode(stream))
+    else:
+        columns = shutil.get_terminal_size().columns if os.environ.get("COLUMNS") else None
+        text = plain(lay_out(prefix, sections, Screen(columns, takes_unicode(stream))))
+    write(stream, text)
 
 
 def print_report(report: Report) -> None:

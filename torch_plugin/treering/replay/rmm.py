@@ -171,9 +171,7 @@ def _convert(first_line: int, delimiter: str, rows: Iterator[list[str]]) -> Hist
 def read(source: Source, head: bytes) -> History | None:
     """Returns None if the file is not an RMM log."""
     try:
-        found = spreadsheet.table(
-            source.open("Reading"), spreadsheet.encoding_of(head), _begins_table
-        )
+        found = spreadsheet.table(source.open("Reading"), head, _begins_table)
     except (spreadsheet.LineTooLong, csv.Error, UnicodeError):
         return None
     return _convert(*found) if found else None

@@ -1,9 +1,9 @@
 """Reads a CSV table however a spreadsheet or an editor has saved it again."""
 
-import codecs
 import csv
 import io
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
@@ -26,16 +26,6 @@ class LineTooLong(ValueError):
     pass
 
 
-def encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head.startswith(b"\0") else "utf-16-le"
-    return "utf-8-sig"  # The cells that matter are ASCII, so this serves the 8-bit encodings too.
-
-
 def _lines(text: TextIO) -> Iterator[str]:
     while line := text.readline(MAX_LINE_CHARACTERS):
         if len(line) == MAX_LINE_CHARACTERS:
@@ -44,9 +34,11 @@ def _lines(text: TextIO) -> Iterator[str]:
 
 
 def table(
-    file: BinaryIO, encoding: str, begins_table: Callable[[list[str]], bool]
+    file: BinaryIO, head: bytes, begins_table: Callable[[list[str]], bool]
 ) -> tuple[int, str, Iterator[list[str]]] | None:
     """Skips titles and hints. Returns the first row's line number, the delimiter and the rows."""
+    # The cells that matter are ASCII, so UTF-8 serves for the 8-bit encodings too.
+    encoding = json.detect_encoding(head)
     lines = _lines(io.TextIOWrapper(file, encoding, errors="replace", newline=""))
     for number, line in enumerate(itertools.islice(lines, MAX_LINES_BEFORE_TABLE), 1):
         for delimiter in _DELIMITERS:
