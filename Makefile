@@ -15,10 +15,10 @@ unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-c test-python test-newest build setup dist clean
+.PHONY: help demo test test-c test-python test-quick test-newest build setup dist clean
 
 help:
-	@grep -hE '^[a-z-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 16
+	@grep -hE '^[a-z._-]+:.* ## ' $(MAKEFILE_LIST) | sed -E 's/:.* ## /\t/' | expand -t 24
 
 demo: $(VENV)/has-torch ## train a small model that leaks, and print the report
 	@$(MAKE) build BUILD=build/demo TESTS=OFF
@@ -32,6 +32,13 @@ test-c: build
 test-python: build setup
 	$(PYTHON) -m treering build
 	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS)
+
+# The tests that start no PyTorch job, and one file of those that do.
+QUICK_TESTS := tests/reports/test_saved_reports.py tests/reports/test_terminal.py \
+  tests/replay/test_replay_rmm.py tests/replay/test_replay_traces.py tests/cli/test_settings.py \
+  tests/diagnosis/test_judge.py tests/layout tests/cli/test_leak_checks.py
+test-quick: test-c setup ## the C tests and a part of the Python tests, in under two minutes
+	$(PYTHON) -m pytest --numprocesses 2 --dist loadfile $(PYTEST_OPTIONS) $(QUICK_TESTS)
 
 NEWEST := $(VENV)-newest
 NEWEST_PYTHON ?= $(PYTHON)
@@ -51,6 +58,9 @@ build: $(VENV)/has-build $(if $(filter ON,$(TESTS)),$(VENV)/has-c-libraries) ## 
 	  -DTREERING_BUILD_TESTS=$(TESTS) -DTREERING_WERROR=$(TESTS) -DCMAKE_TARGET_MESSAGES=OFF
 	@$(CMAKE) --build $(BUILD) --parallel $(JOBS)
 	@$(CMAKE) --install $(BUILD) --component python --prefix torch_plugin/treering >/dev/null
+
+compile_commands.json: build setup ## describe the C parts and the shim to clangd and other tools
+	$(PYTHON) make/compile_commands.py $(BUILD) >$@
 
 setup: $(VENV)/has-torch $(VENV)/has-test
 

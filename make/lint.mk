@@ -28,5 +28,5 @@ lint-shim: $(VENV)/has-lint $(VENV)/has-torch
 
 format: $(VENV)/has-lint ## rewrite the sources in the project's style
 	@echo $(call sources,c|h|cpp|cu) | xargs -r $(BIN)/clang-format -i
-	$(BIN)/ruff format $(ONLY)
-	$(BIN)/ruff check --fix $(ONLY)
+	@echo $(call sources,py|pyi) | xargs -r $(BIN)/ruff format
+	@echo $(call sources,py|pyi) | xargs -r $(BIN)/ruff check --fix
