@@ -6,8 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from treering.base import notices
-from treering.plugin import communication
+from treering.base import communication, notices
 
 HOOK = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 SAFE = {

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from treering import simulation, startup
-from treering.base import job, machine, outputs, settings, verdicts
+from treering.base import communication, job, machine, outputs, settings, verdicts
 from treering.base.errors import SettingError, TreeringError
 from treering.cli import python_arguments
 from treering.cli.parser import Parser
-from treering.plugin import communication
 
 LEAK_STATUS = 3
 _PR_SET_PDEATHSIG = 1

@@ -1,0 +1,11 @@
+"""Importing PyTorch takes seconds, and a machine that only reads reports may not have it."""
+
+import sys
+
+WITHOUT_PYTORCH = "cli.run cli.report cli.replay cli.doctor ending startup pytest_plugin"
+
+
+def test_the_launcher_and_the_readers_import_no_pytorch(run_command):
+    imports = "".join(f"import treering.{name}\n" for name in WITHOUT_PYTORCH.split())
+    run = run_command(sys.executable, "-c", imports + "import sys; print('torch' in sys.modules)")
+    assert run.stdout == "False\n"
