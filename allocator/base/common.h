@@ -23,14 +23,17 @@ static inline uint64_t tr_max(uint64_t a, uint64_t b) {
 }
 
 static inline uint64_t tr_round_up(uint64_t value, uint64_t power_of_two) {
+    assert(power_of_two && !(power_of_two & (power_of_two - 1)));
     return (value + power_of_two - 1) & ~(power_of_two - 1);
 }
 
 static inline unsigned tr_highest_bit(uint64_t nonzero) {
+    assert(nonzero);
     return 63U - (unsigned)__builtin_clzll(nonzero);
 }
 
 static inline unsigned tr_lowest_bit(uint64_t nonzero) {
+    assert(nonzero);
     return (unsigned)__builtin_ctzll(nonzero);
 }
 

@@ -47,6 +47,7 @@ static inline uint64_t tr_extent_end(const tr_extent *extent) {
 
 /* May be more than the block was given: all of its last page, or all of its segment. */
 static inline uint64_t tr_occupied_bytes(const tr_extent *block) {
+    assert(!block->index);
     uint64_t size_bytes = 0;
     for (const tr_extent *part = block; part; part = part->next) {
         size_bytes += part->size_bytes;

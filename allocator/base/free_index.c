@@ -15,6 +15,7 @@ static tr_extent *below_class(const tr_free_index *index, unsigned size_class) {
 }
 
 tr_extent *tr_index_next_up(const tr_extent *extent) {
+    assert(extent->index);
     return extent->next ? extent->next : tr_index_from_class(extent->index, extent->size_class + 1);
 }
 
@@ -23,6 +24,7 @@ tr_extent *tr_index_largest(const tr_free_index *index) {
 }
 
 tr_extent *tr_index_next_down(const tr_extent *extent) {
+    assert(extent->index);
     return extent->next ? extent->next : below_class(extent->index, extent->size_class);
 }
 
@@ -34,6 +36,7 @@ static tr_extent *first_fit(tr_extent *member, uint64_t size_bytes, size_t most_
 }
 
 tr_extent *tr_index_search(const tr_free_index *index, uint64_t size_bytes, size_t most_count) {
+    assert(most_count > 0);
     tr_extent *fit = tr_index_find(index, size_bytes);
     if (!fit) {
         fit = first_fit(index->members[tr_size_class(size_bytes)], size_bytes, most_count);

@@ -40,6 +40,7 @@ TR_INLINE unsigned tr_size_class(uint64_t size_bytes) {
 }
 
 TR_INLINE void tr_class_link(tr_free_index *index, tr_extent *extent, unsigned size_class) {
+    assert(size_class < TR_CLASS_COUNT);
     unsigned level = size_class >> TR_CLASS_BITS;
     tr_extent *first = index->members[size_class];
     extent->size_class = size_class;
@@ -54,6 +55,8 @@ TR_INLINE void tr_class_link(tr_free_index *index, tr_extent *extent, unsigned s
 }
 
 TR_INLINE void tr_class_unlink(tr_free_index *index, const tr_extent *extent) {
+    assert(extent->previous ? extent->previous->next == extent
+                            : index->members[extent->size_class] == extent);
     unsigned size_class = extent->size_class;
     unsigned level = size_class >> TR_CLASS_BITS;
     tr_extent *previous = extent->previous;
@@ -76,6 +79,7 @@ TR_INLINE unsigned tr_class_of(const tr_extent *extent) {
 }
 
 TR_INLINE void tr_index_insert(tr_free_index *index, tr_extent *extent) {
+    assert(!extent->index && extent->size_bytes > 0);
     extent->index = index;
     index->count++;
     index->total_bytes += extent->size_bytes;
@@ -83,6 +87,7 @@ TR_INLINE void tr_index_insert(tr_free_index *index, tr_extent *extent) {
 }
 
 TR_INLINE void tr_index_remove(tr_extent *extent) {
+    assert(extent->index && extent->index->total_bytes >= extent->size_bytes);
     tr_free_index *index = extent->index;
     extent->index = NULL;
     index->count--;
@@ -92,6 +97,7 @@ TR_INLINE void tr_index_remove(tr_extent *extent) {
 
 /* A small change to a large extent mostly leaves it in its class. */
 TR_INLINE void tr_index_resize(tr_extent *extent, uint64_t size_bytes) {
+    assert(extent->index && size_bytes > 0);
     tr_free_index *index = extent->index;
     index->total_bytes += size_bytes - extent->size_bytes;
     extent->size_bytes = size_bytes;

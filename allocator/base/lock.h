@@ -39,6 +39,7 @@ TR_INLINE void tr_lock_acquire(tr_lock *lock) {
 }
 
 TR_INLINE void tr_lock_release(tr_lock *lock) {
+    assert(atomic_load_explicit(&lock->holder, memory_order_relaxed));
     atomic_store_explicit(&lock->holder, 0, memory_order_release);
 }
 

@@ -5,6 +5,8 @@
 enum { CHUNK_BYTES = 16384, CACHE_LINE_BYTES = 64 };
 
 bool tr_slab_refill(tr_slab *slab, size_t count) {
+    assert(slab->record_bytes >= sizeof(tr_slab_link) && slab->record_bytes % sizeof(void *) == 0);
+    assert(slab->record_bytes <= CHUNK_BYTES - CACHE_LINE_BYTES);
     while (slab->spare_count < count) {
         tr_slab_link *chunk = tr_host_alloc(CHUNK_BYTES);
         if (!chunk) {

@@ -33,6 +33,7 @@ TR_INLINE void *tr_slab_take(tr_slab *slab) {
 }
 
 TR_INLINE void tr_slab_give(tr_slab *slab, void *record) {
+    assert(record && record != slab->spare);
     tr_slab_link *link = record;
     link->next = slab->spare;
     slab->spare = link;

@@ -14,6 +14,7 @@ typedef struct tr_fence {
 /* Even recording an event waits for the GPU when the stream's queue is full. */
 static treering_status enter_context(tr_streams *streams, tr_scope *scope,
                                      const tr_stream_device *device) {
+    assert(!streams->entered_device);
     treering_status status = tr_scope_enter(scope, &device->context);
     if (!status) {
         streams->entered_device = device;
@@ -27,6 +28,7 @@ static bool enter_device(tr_streams *streams, tr_scope *scope, const tr_stream *
 }
 
 static void leave_device(tr_streams *streams, tr_scope *scope) {
+    assert(streams->entered_device);
     tr_side_lock_close(streams->side_lock);
     streams->entered_device = NULL;
     tr_scope_leave(scope);
@@ -42,6 +44,7 @@ static bool is_fenced(const tr_stream *stream, uint64_t epoch) {
 }
 
 static void retire_oldest_fence(tr_stream *stream) {
+    assert(stream->oldest_fence && stream->fence_count > 0);
     tr_fence *fence = stream->oldest_fence;
     stream->oldest_fence = fence->next;
     if (--stream->fence_count == 0) {
@@ -95,6 +98,7 @@ static bool record_event(const tr_stream *stream, CUevent event) {
 }
 
 static void add_fence(tr_streams *streams, tr_stream *stream) {
+    assert(!is_fenced(stream, streams->epoch));
     tr_stream_device *device = stream->device;
     if (!have_spare_fence(device) || !record_event(stream, device->spare_fences->event)) {
         return;
@@ -139,6 +143,7 @@ void tr_stream_poll_fences(tr_streams *streams, tr_stream *stream) {
 }
 
 bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
+    assert(epoch <= streams->epoch);
     tr_scope scope;
     if (stream->finished_epoch < epoch && enter_device(streams, &scope, stream)) {
         query_fences(stream);
@@ -170,6 +175,7 @@ static treering_status synchronize_device(tr_streams *streams, const tr_stream_d
 }
 
 static void wait_for_fence(tr_streams *streams, tr_stream *stream, uint64_t epoch) {
+    assert(is_fenced(stream, epoch));
     const tr_fence *fence = stream->oldest_fence;
     while (fence->epoch < epoch) {
         fence = fence->next;

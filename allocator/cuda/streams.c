@@ -93,6 +93,7 @@ static bool is_of_another_context(const tr_stream_device *device, CUstream handl
 
 treering_status tr_streams_get(tr_streams *streams, int ordinal, CUstream handle, bool permanent,
                                tr_stream **stream) {
+    assert(tr_is_device(ordinal));
     treering_status status =
         streams->devices[ordinal] ? TREERING_OK : open_device(streams, ordinal);
     if (status) {

@@ -75,6 +75,7 @@ static void give_back(tr_vmm *vmm, tr_refused_call call) {
 }
 
 void tr_vmm_unmap(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count) {
+    assert((size_bytes == 0) == (page_count == 0));
     if (page_count > 0) {
         vmm->calls.unmap_handles += page_count;
         give_back(vmm, (tr_refused_call){UNMAP, address, size_bytes, NULL});
@@ -86,6 +87,7 @@ void tr_vmm_release(tr_vmm *vmm, CUmemGenericAllocationHandle handle) {
 }
 
 void tr_vmm_unreserve(tr_vmm *vmm, uint64_t address, uint64_t size_bytes) {
+    assert(size_bytes <= vmm->address_space_bytes);
     vmm->address_space_bytes -= size_bytes;
     give_back(vmm, (tr_refused_call){UNRESERVE, address, size_bytes, NULL});
 }
@@ -114,6 +116,7 @@ treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *addre
 
 treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
                               CUmemGenericAllocationHandle *handle) {
+    assert(size_bytes > 0 && size_bytes % vmm->granule_bytes == 0);
     tr_vmm_retry_refused(vmm);
     begin_call(vmm, &vmm->calls.create);
     return end_call(vmm, TR_CALL(cuMemCreate, handle, size_bytes, &vmm->properties, 0));
@@ -131,6 +134,7 @@ treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
 
 static treering_status set_access(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                                   size_t page_count, CUmemAccess_flags flags) {
+    assert(size_bytes > 0 && page_count > 0);
     CUmemAccessDesc access[TREERING_MAX_DEVICES];
     size_t count = 0;
     for (uint64_t rest = vmm->peers | UINT64_C(1) << vmm->context.ordinal; rest; rest &= rest - 1) {

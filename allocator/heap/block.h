@@ -17,6 +17,7 @@ TR_INLINE tr_extent *tr_heap_as_block(tr_lane *lane, bool small, tr_extent *exte
 /* Cuts a block for the lane from the front of a free extent, with one split at most. */
 TR_INLINE tr_extent *tr_heap_cut(tr_heap *heap, tr_lane *lane, bool small, tr_extent *extent,
                                  uint64_t size_bytes) {
+    assert(extent->state == TR_EXTENT_FREE && extent->index == &lane->free[small]);
     return tr_heap_as_block(lane, small, tr_extent_take_front(&heap->records, extent, size_bytes));
 }
 
@@ -30,6 +31,7 @@ static inline void tr_heap_count_placement(tr_heap *heap, tr_extent *block, uint
 }
 
 TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
+    assert(!block->index && tr_occupied_bytes(block) >= requested_bytes);
     bool small = tr_is_small(tr_block_bytes(requested_bytes));
     block->state = TR_EXTENT_LIVE;
     block->uses = NULL;
@@ -45,6 +47,7 @@ TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t reques
 
 TR_INLINE tr_extent *tr_heap_list_free(tr_heap *heap, tr_lane *lane, bool small,
                                        tr_extent *extent) {
+    assert(extent->region->arena->zone == lane->zone);
     extent->state = TR_EXTENT_FREE;
     lane->epoch = tr_max(lane->epoch, extent->epoch);
     return tr_extent_list(&heap->records, &lane->free[small], extent);
@@ -52,6 +55,7 @@ TR_INLINE tr_extent *tr_heap_list_free(tr_heap *heap, tr_lane *lane, bool small,
 
 /* A free comes in two steps, so that it can be announced in between. Neither needs memory. */
 TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
+    assert(block->state == TR_EXTENT_LIVE);
     bool small = tr_is_small(block->requested_bytes);
     tr_usage_remove(&heap->usage, TR_BLOCKS, small, 1);
     tr_usage_remove(&heap->usage, TR_REQUESTED_BYTES, small, block->requested_bytes);

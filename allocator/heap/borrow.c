@@ -43,6 +43,7 @@ typedef struct lender {
 } lender;
 
 static bool next_lender(const tr_loan *loan, lender *from) {
+    assert(tr_kind_of(loan->lane)->moves_pages);
     do {
         if (from->lane && loan->either_size && from->small == loan->small) {
             from->small = !loan->small;

@@ -41,6 +41,7 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
 }
 
 TR_INLINE void tr_heap_free(tr_heap *heap, tr_extent *block) {
+    assert(block->state == TR_EXTENT_LIVE && block->lane->stream->reference_count > 0);
     block->epoch = heap->streams.epoch;
     if (TR_UNLIKELY(!block->plain)) {
         tr_heap_retire(heap, block);

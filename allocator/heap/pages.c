@@ -31,6 +31,7 @@ void tr_pages_measure_ceiling(tr_heap *heap, bool now) {
 }
 
 void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added) {
+    assert(added || lane->zone->reserved_bytes >= tr_range_bytes(range));
     uint64_t size_bytes = tr_range_bytes(range);
     if (added) {
         tr_usage_add(&heap->usage, TR_PAGES, small, 1);

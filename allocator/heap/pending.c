@@ -10,6 +10,7 @@ enum { FENCES_BEFORE_POLLING = 32 };
 
 treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CUstream handle,
                                  bool permanent) {
+    assert(block->state == TR_EXTENT_LIVE);
     tr_stream *stream = NULL;
     treering_status status = tr_streams_get(&heap->streams, device, handle, permanent, &stream);
     if (status || stream == block->lane->stream) {
@@ -32,6 +33,7 @@ treering_status tr_record_stream(tr_heap *heap, tr_extent *block, int device, CU
 }
 
 static void return_to_lane(tr_heap *heap, tr_extent *block) {
+    assert(!block->uses && (!block->view || block->view->block_count > 0));
     tr_lane *lane = block->lane;
     bool small = block->small;
     uint64_t epoch = block->epoch;
@@ -54,6 +56,7 @@ static void return_to_lane(tr_heap *heap, tr_extent *block) {
 }
 
 static void complete(tr_heap *heap, tr_extent *block) {
+    assert(block->state == TR_EXTENT_PENDING && block->waiting_count == 0);
     bool small = tr_is_small(block->requested_bytes);
     tr_usage_remove(&heap->usage, TR_PENDING_BLOCKS, small, 1);
     tr_usage_remove(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));

@@ -129,6 +129,7 @@ static void evict_surplus(tr_heap *heap) {
 
 treering_status tr_stitch(tr_heap *heap, tr_lane *lane, const tr_stitch_plan *plan,
                           uint64_t size_bytes, tr_extent **block) {
+    assert(tr_kind_of(lane)->moves_pages);
     assert(plan->size_bytes >= size_bytes);
     size_t runs_bytes = plan->extent_count * sizeof(tr_run);
     layout planned = {.runs = tr_host_alloc(runs_bytes)};

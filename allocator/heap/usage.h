@@ -72,6 +72,7 @@ TR_INLINE void tr_usage_add(tr_usage *usage, enum tr_quantity quantity, bool sma
 
 TR_INLINE void tr_usage_remove(tr_usage *usage, enum tr_quantity quantity, bool small,
                                uint64_t amount) {
+    assert(usage->meters[quantity].of[TREERING_ALL].current >= amount);
     usage->meters[quantity].of[TREERING_ALL].current -= amount;
     usage->meters[quantity].of[tr_size_kind(small)].current -= amount;
 }

@@ -4,6 +4,7 @@
 enum { MOST_EXTENTS_SURVEYED = 128 };
 
 void tr_survey_extent(const tr_heap *heap, tr_extent *extent) {
+    assert(extent->state == TR_EXTENT_FREE);
     tr_range range = {extent->address, tr_extent_end(extent)};
     if (!tr_shares_pages(heap)) {
         range = tr_inner_pages(extent);
@@ -43,6 +44,7 @@ static tr_range usable(const tr_heap *heap, const tr_extent *extent, const tr_ru
 /* A window begins with the free end of one run, and goes on while the later runs are free. */
 static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
                         uint64_t size_bytes) {
+    assert(!view->torn && first + 1 < view->run_count);
     const tr_run *run = &view->runs[first];
     const tr_extent *extent = free_at_end(heap, run);
     if (!extent || !free_at_start(heap, run + 1)) {
@@ -65,6 +67,7 @@ static bool window_fits(const tr_heap *heap, const tr_view *view, size_t first,
  * finds the piece that now holds the address. */
 tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t first,
                           uint64_t size_bytes) {
+    assert(!view->torn && first < view->run_count && tr_kind_of(lane)->moves_pages);
     const tr_run *run = &view->runs[first];
     tr_extent *extent = free_at_end(heap, run);
     uint64_t address = usable(heap, extent, run).start;
@@ -77,6 +80,8 @@ tr_extent *tr_take_window(tr_heap *heap, tr_lane *lane, tr_view *view, size_t fi
         if (!tr_shares_pages(heap)) {
             end = tr_page_end(tr_page_at(run->region, end - 1));
         }
+        assert(run < view->runs + view->run_count &&
+               tr_extent_seek(extent, address)->index == &lane->free[false]);
         *link = tr_extent_take_range(&heap->records, tr_extent_seek(extent, address), address,
                                      end - address);
         (*link)->state = TR_EXTENT_PART;

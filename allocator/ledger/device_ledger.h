@@ -80,6 +80,7 @@ tr_entry *tr_device_ledger_next(const tr_device_ledger *ledger, const tr_entry *
 
 TR_INLINE void tr_device_ledger_add(tr_device_ledger *ledger, treering_block block,
                                     void *attachment) {
+    assert(block.site < ledger->site_capacity);
     assert(!tr_device_ledger_find(ledger, block.address));
     tr_entry **bucket = tr_device_ledger_bucket(ledger, block.address);
     tr_entry *entry = tr_slab_take(&ledger->entries);
@@ -97,6 +98,7 @@ TR_INLINE void tr_device_ledger_add(tr_device_ledger *ledger, treering_block blo
 }
 
 TR_INLINE void tr_device_ledger_remove(tr_device_ledger *ledger, tr_entry *entry) {
+    assert(tr_device_ledger_find(ledger, entry->block.address) == entry);
     treering_turn *totals = &ledger->totals;
     totals->live_bytes -= entry->block.size_bytes;
     totals->live_count--;

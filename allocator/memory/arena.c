@@ -31,6 +31,7 @@ static tr_extent *link_region(tr_arena *arena, tr_region *region, tr_extent_stat
 }
 
 static void drop_region(tr_arena *arena, tr_region *region) {
+    assert(region->arena == arena && (!region->pages || !region->mapped_bytes));
     tr_region **link = &arena->regions;
     while (*link != region) {
         link = &(*link)->next;
@@ -81,6 +82,7 @@ static treering_status add_region(tr_arena *arena, uint64_t least_bytes, uint64_
 }
 
 uint64_t tr_gap_room_bytes(const tr_extent *gap) {
+    assert(gap->state == TR_EXTENT_UNMAPPED);
     uint64_t end = gap->region->address + gap->region->size_bytes - TR_LARGEST_PAGE_BYTES;
     return tr_range_bytes((tr_range){gap->address, tr_min(tr_extent_end(gap), end)});
 }
@@ -144,6 +146,7 @@ static void unmap_pages(const tr_region *region, uint64_t start, uint64_t end) {
 }
 
 static treering_status create_page(tr_region *region, uint64_t address, uint64_t size_bytes) {
+    assert(!tr_page_at(region, address) && !tr_page_at(region, address + size_bytes - 1));
     tr_vmm *vmm = region->arena->vmm;
     tr_page *page = tr_host_alloc(sizeof *page);
     if (!page) {
@@ -181,6 +184,8 @@ static treering_status map_pages(const tr_region *region, uint64_t start, uint64
 
 treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *growth,
                               tr_extent **extent) {
+    assert(!gap || gap->index == &arena->gaps);
+    assert(growth->size_bytes > 0 && growth->page_bytes > 0);
     if (!tr_slab_reserve(arena->records, 2)) {
         return TR_NO_HOST_MEMORY();
     }
@@ -210,6 +215,9 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
 }
 
 tr_extent *tr_arena_shrink(tr_arena *arena, tr_extent *extent) {
+    assert(!extent->index && extent->state == TR_EXTENT_FREE);
+    assert(tr_releasable_bytes(extent) == extent->size_bytes);
+    assert(!extent->after || extent->after->state != TR_EXTENT_GUARD);
     unmap_pages(extent->region, extent->address, tr_extent_end(extent));
     release_pages(extent->region, extent->address, tr_extent_end(extent));
     extent->state = TR_EXTENT_UNMAPPED;
@@ -237,6 +245,7 @@ treering_status tr_arena_add_segment(tr_arena *arena, uint64_t address, uint64_t
 }
 
 void tr_arena_remove_segment(tr_arena *arena, tr_extent *extent) {
+    assert(!extent->region->pages && !extent->index && !extent->before && !extent->after);
     drop_region(arena, extent->region);
 }
 
@@ -272,6 +281,7 @@ treering_status tr_arena_grant(tr_arena *arena) {
 }
 
 void tr_arena_bequeath(tr_arena *arena, tr_arena *heir) {
+    assert(arena != heir && arena->zone == heir->zone);
     tr_arena_drop_empty_regions(arena);
     for (tr_extent *gap; (gap = tr_index_largest(&arena->gaps));) {
         tr_index_remove(gap);

@@ -30,6 +30,7 @@ TR_INLINE tr_extent *tr_extent_add_front(tr_slab *records, tr_extent *extent, ui
 
 /* Drops the record of an unlisted extent whose bytes a neighbour has taken over. */
 TR_INLINE void tr_extent_dissolve(tr_slab *records, tr_extent *extent, tr_extent *heir) {
+    assert(heir == extent->before || heir == extent->after);
     assert(!extent->index);
     heir->epoch = tr_max(heir->epoch, extent->epoch);
     *tr_link_from_before(extent) = extent->after;
@@ -41,6 +42,7 @@ TR_INLINE void tr_extent_dissolve(tr_slab *records, tr_extent *extent, tr_extent
 
 /* Both must be unlisted. */
 TR_INLINE void tr_extent_absorb_next(tr_slab *records, tr_extent *extent) {
+    assert(!extent->index && extent->after->address == tr_extent_end(extent));
     extent->size_bytes += extent->after->size_bytes;
     tr_extent_dissolve(records, extent->after, extent);
 }
@@ -48,6 +50,8 @@ TR_INLINE void tr_extent_absorb_next(tr_slab *records, tr_extent *extent) {
 /* Unlists and returns the first `size_bytes` of a listed extent. Any rest keeps the record. */
 TR_INLINE tr_extent *tr_extent_take_front(tr_slab *records, tr_extent *extent,
                                           uint64_t size_bytes) {
+    assert(extent->index && size_bytes <= extent->size_bytes &&
+           size_bytes % TREERING_ALIGNMENT == 0);
     if (extent->size_bytes == size_bytes) {
         tr_index_remove(extent);
         return extent;
@@ -70,6 +74,8 @@ static inline tr_extent *tr_extent_take_range(tr_slab *records, tr_extent *exten
 
 /* Lists an extent, joined with those neighbours that the same index lists. */
 TR_INLINE tr_extent *tr_extent_list(tr_slab *records, tr_free_index *index, tr_extent *extent) {
+    assert(!extent->index);
+    assert(extent->state == TR_EXTENT_FREE || extent->state == TR_EXTENT_UNMAPPED);
     tr_extent *joined = extent->after;
     bool after_is_listed = joined && joined->index == index;
     if (extent->before && extent->before->index == index) {

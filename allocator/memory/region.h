@@ -32,6 +32,7 @@ typedef struct tr_region {
 } tr_region;
 
 static inline tr_page *tr_page_at(const tr_region *region, uint64_t address) {
+    assert(region->pages && address - region->address < region->size_bytes);
     return region->pages[(address - region->address) >> region->granule_bits];
 }
 
@@ -47,6 +48,7 @@ typedef struct tr_range {
 static inline tr_range tr_inner_pages(const tr_extent *extent) {
     const tr_page *first = tr_page_at(extent->region, extent->address);
     const tr_page *last = tr_page_at(extent->region, tr_extent_end(extent) - 1);
+    assert(first && last);
     return (tr_range){
         first->address == extent->address ? first->address : tr_page_end(first),
         tr_page_end(last) == tr_extent_end(extent) ? tr_page_end(last) : last->address};

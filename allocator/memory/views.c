@@ -12,6 +12,7 @@ static size_t record_bytes(size_t run_count, size_t slot_count) {
 }
 
 static tr_page *next_in_run(const tr_run *run, const tr_page *page) {
+    assert(page->address >= run->first->address && page->address <= run->last->address);
     return page == run->last ? NULL : tr_page_at(run->region, tr_page_end(page));
 }
 
@@ -45,12 +46,14 @@ static uint64_t address_bytes(const tr_view *view) {
 }
 
 static treering_status add_guard(tr_vmm *vmm, tr_slot *slot, uint64_t address) {
+    assert(slot->page && !slot->guarded);
     treering_status status = tr_vmm_alias(vmm, address, slot->size_bytes, slot->page->handle);
     slot->guarded = !status;
     return status;
 }
 
 bool tr_view_covers(const tr_view *view, uint64_t end_offset_bytes) {
+    assert(end_offset_bytes > 0 && end_offset_bytes <= view->size_bytes);
     if (!tr_is_near_boundary(end_offset_bytes)) {
         return true;
     }
@@ -85,6 +88,7 @@ static treering_status map_slots(tr_vmm *vmm, tr_view *view, uint64_t end_offset
 
 treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_count,
                              uint64_t end_offset_bytes, tr_view **added) {
+    assert(run_count > 0);
     tr_view *view = describe(runs, run_count);
     if (!view) {
         return TR_NO_HOST_MEMORY();
@@ -180,6 +184,7 @@ void tr_views_unreserve_retired(tr_views *views) {
 }
 
 void tr_views_evict(tr_views *views, tr_view *view) {
+    assert(view->block_count == 0 && views->slot_count >= view->slot_count);
     tr_view **link = &views->oldest;
     while (*link != view) {
         link = &(*link)->next;
