@@ -37,12 +37,12 @@ def driver_time(runs: JobRuns) -> Result:
     }
     ratios = {name: time_ratio(ms["treering"], ms["expandable"]) for name, ms in times.items()}
     worst = max(NINE, key=ratios.__getitem__)
-    table = [["Modelled ms, by model", *ALLOCATORS, "Share of the allowance"]]
+    table = [["Modelled ms, by model", *ALLOCATORS, "Time ratio"]]
     table += [[name, *map(by_model, times[name].values()), f"{ratios[name]:.2f}"] for name in NINE]
     return Result(
         "Modelled driver time on each of the nine jobs",
         "at most twice expandable segments' plus 100 ms, under each model",
-        f"at worst {ratios[worst]:.2f} of that ({worst})",
+        f"time ratio {ratios[worst]:.2f} at worst ({worst})",
         ratios[worst] <= 1,
         table,
         {name: {"modelled_ms_by_model": times[name], "ratio": ratios[name]} for name in NINE},

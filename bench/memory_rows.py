@@ -107,7 +107,7 @@ def tiny(runs: JobRuns) -> Result:
     return Result(
         "Jobs that need 10 MiB",
         "reserve no more than the native allocator",
-        f"more on {', '.join(over) or f'none of {len(done)}'}",
+        f"more than PyTorch on {', '.join(over) or f'none of {len(done)}'}",
         not over,
         table,
         _figures(done),

@@ -19,7 +19,7 @@ PATTERN_DEVICE = 1.03
 _RATIOS = {
     "fit": "Device needed, over the smallest on which a peer finishes",
     "memory": "Peak reserved, over the lesser peer's",
-    "time": "Modelled driver time, over its allowance",
+    "time": "Time ratio",
     judge.TIGHT_TIME: "The same on the smallest device (not promised)",
 }
 
@@ -56,7 +56,7 @@ def promise(runs: JobRuns) -> Result:
         for name, tally in tallies.items()
     ]
     return Result(
-        f"Never worse than PyTorch, on {len(programs):,} generated programs",
+        f"Beside PyTorch, on {len(programs):,} generated programs",
         "no loss in fit, memory or time",
         "losses: " + ", ".join(f"{name} {tallies[name].lost}" for name in judge.LIMITS),
         not losses,
@@ -99,7 +99,7 @@ def patterns(runs: JobRuns) -> Result:
     return Result(
         "Patterns that are hard on stitching",
         f"memory 1.01, time 1; on one stream, fits {PATTERN_DEVICE} times the request",
-        f"missed on {', '.join(missed) or f'none of {len(done)}'}",
+        f"worse than PyTorch on {', '.join(missed) or f'none of {len(done)}'}",
         not missed,
         table,
         figures,

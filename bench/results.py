@@ -57,7 +57,9 @@ def save(path: Path, results: dict[str, Result], machine: dict[str, Any]) -> Non
 def update_page(page: Path, results: dict[str, Result]) -> None:
     """Replaces the table that follows each `<!-- bench NAME -->` line."""
     tables = {name: result.table for name, result in results.items()}
-    tables["targets"] = targets_table(results)
+    tables["summary"] = [["Measure", "Result"]] + [
+        [result.measure, result.summary] for result in results.values() if result.met is not None
+    ]
 
     def replace(match: re.Match[str]) -> str:
         name = match[1]

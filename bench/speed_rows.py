@@ -98,7 +98,7 @@ def c10(runs: JobRuns) -> Result:
     return Result(
         "Allocation and free through c10::Allocator",
         "4 times faster than both PyTorch allocators",
-        f"{mean:.1f} times (geometric mean), at least {least:.1f}",
+        f"{mean:.1f} times faster than PyTorch (geometric mean), at least {least:.1f}",
         least >= 4,
         table,
         dict(timings),
@@ -115,7 +115,7 @@ def c_api(runs: JobRuns) -> Result:
     return Result(
         "The same through the C API",
         "faster than a jemalloc arena with extent hooks",
-        f"{mean:.1f} times (geometric mean), at least {least:.1f}",
+        f"{mean:.1f} times faster than jemalloc (geometric mean), at least {least:.1f}",
         least > 1,
         table,
         dict(timings),
