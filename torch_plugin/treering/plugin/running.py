@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
+from treering.base import communication
 from treering.base.notices import print_notice
 from treering.plugin import (
-    communication,
     environment,
     processes,
     selection,
