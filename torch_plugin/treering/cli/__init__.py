@@ -17,6 +17,7 @@ USAGE_STATUS = 2
 _COMMANDS = {
     "run": ("treering.cli.run", "run a Python script on treering, and report on its memory"),
     "report": ("treering.cli.report", "show saved reports, merge ranks, or write an HTML page"),
+    "top": ("treering.cli.top", "look at a running job, or save its report without stopping it"),
     "replay": ("treering.cli.replay", "see what treering would reserve for a recorded job"),
     "doctor": ("treering.cli.doctor", "check this machine, and say which mode would run"),
     "build": ("treering.cli.build", "compile the PyTorch shim ahead of time"),

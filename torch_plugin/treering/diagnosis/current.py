@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from treering.diagnosis import live
 from treering.diagnosis.review import reporting
 from treering.reports import schema
 
@@ -37,9 +39,15 @@ def start(shim: Shim | None, warn: Callable[[schema.Finding, bool], None]) -> Se
 
 def attach(backend: Backend) -> None:
     """Follows the backend's allocations from now on."""
-    assert _session is not None
-    _session.listen(backend.shim)
-    _session.attach(backend)
+    import torch
+
+    session = _session
+    assert session is not None
+    session.listen(backend.shim)
+    session.attach(backend)
+    if torch.utils.data.get_worker_info() is None:
+        with contextlib.suppress(OSError):  # It is served already, or sockets are forbidden.
+            live.serve(lambda full: session.report(is_asked_for=full))
 
 
 def step() -> None:
