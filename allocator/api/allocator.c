@@ -36,6 +36,9 @@ void treering_destroy(treering_allocator *allocator) {
             tr_device_close(device);
         }
     }
+    for (treering_tag tag = 1; tag <= allocator->tag_count; tag++) {
+        tr_host_free(allocator->tags[tag], sizeof(tr_tag));
+    }
     tr_ledger_clear(&allocator->ledger);
     tr_host_free(allocator, sizeof *allocator);
 }
@@ -96,7 +99,8 @@ uint32_t treering_tick(treering_allocator *allocator) {
     }
     tr_lock_acquire(&allocator->lock);
     uint32_t generation = treering_ledger_tick(&allocator->ledger);
-    tr_announce_tick(allocator, generation);
+    tr_announce_for_all(allocator,
+                        (treering_event){.kind = TREERING_EVENT_TICK, .generation = generation});
     tr_lock_release(&allocator->lock);
     return generation;
 }

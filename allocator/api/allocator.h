@@ -20,6 +20,16 @@ typedef struct tr_device {
     tr_heap heap;
 } tr_device;
 
+typedef struct tr_tag {
+    tr_lock lock; /* held throughout a pause or a resume; taken in the order of the tags, before any
+                     other */
+    /* Set before the first device is paused, and cleared after the last is resumed. A request sets
+     * its device's bit and then reads this, so either it is refused or the pause waits for it. */
+    atomic_bool paused;
+    _Atomic uint64_t devices;
+    char name[TREERING_MAX_TAG_NAME_BYTES + 1];
+} tr_tag;
+
 struct treering_allocator {
     /* The observers change only under `lock` and a peek at every device; either lets one read. */
     size_t observer_count;
@@ -27,8 +37,8 @@ struct treering_allocator {
     tr_device *_Atomic devices[TREERING_MAX_DEVICES];
     treering_ledger ledger;
 
-    /* Guards changes to `devices`, `limits` and `capture_counts`. Its holder may peek at devices,
-     * but neither enters one nor calls the driver. */
+    /* Guards changes to `devices`, `tags`, `limits` and `capture_counts`. Its holder may peek at
+     * devices, but neither enters one nor calls the driver. */
     tr_lock lock;
     tr_lock opening[TREERING_MAX_DEVICES]; /* lets one thread probe a device; taken before `lock` */
     unsigned flags;
@@ -40,6 +50,10 @@ struct treering_allocator {
     _Atomic unsigned capture_counts[TREERING_MAX_DEVICES];
     /* The same, but raised only once a trim that was under way has finished unmapping. */
     _Atomic unsigned unmap_holds[TREERING_MAX_DEVICES];
+    tr_spill_allowance spill_allowance;
+    atomic_bool spills_on_demand;
+    _Atomic treering_tag tag_count;
+    tr_tag *tags[TREERING_MAX_TAGS + 1]; /* from 1 to tag_count, which publishes them */
 };
 
 static inline tr_device *tr_device_of(tr_heap *heap) {

@@ -2,7 +2,6 @@
 #ifndef TR_BLOCKS_H
 #define TR_BLOCKS_H
 
-#include "block_events.h"
 #include "observers.h"
 
 /* Enters a block that the heap has handed out for the request in the ledger, which must have room.
@@ -15,13 +14,7 @@ TR_INLINE void *tr_device_record_block(tr_device *device, const treering_request
         device->ledger,
         (treering_block){block->pointer, request->size_bytes, generation, request->site}, block);
     if (TR_UNLIKELY(device->allocator->observer_count)) {
-        tr_heap_announce_placement(&device->heap, block);
-        tr_announce(&device->heap, (treering_event){.kind = TREERING_EVENT_ALLOC,
-                                                    .address = block->pointer,
-                                                    .size_bytes = request->size_bytes,
-                                                    .stream = block->lane->stream->handle,
-                                                    .pool = block->lane->zone->pool,
-                                                    .site = request->site});
+        tr_announce_block(device, request, block);
     }
     return (void *)(uintptr_t)block->pointer;
 }

@@ -1,4 +1,5 @@
 /* Every invariant of a device's bookkeeping, written as code. */
+#include "copies.h"
 #include "devices.h"
 
 typedef struct audit {
@@ -6,7 +7,8 @@ typedef struct audit {
     const char *broken; /* the first invariant that did not hold */
     uint64_t totals[TR_QUANTITY_COUNT];
     uint64_t listed_count, part_count, view_block_count, waiting_count, reference_count;
-    uint64_t wasted_bytes;
+    uint64_t wasted_bytes, zone_bytes, pinned_bytes, pending_count;
+    uint64_t live_count, live_bytes; /* on the device or not */
 } audit;
 
 #define EXPECT(condition) expect(check, (condition), #condition)
@@ -64,7 +66,11 @@ static uint64_t check_parts(audit *check, const tr_extent *block) {
         check->part_count -= part != block;
     }
     check->view_block_count++;
-    check->wasted_bytes += tr_occupied_bytes(block) - tr_block_bytes(block->requested_bytes);
+    const tr_zone *zone = block->lane->zone;
+    EXPECT(block->view->zone == zone && block->view->paused == zone->paused);
+    if (!zone->paused) {
+        check->wasted_bytes += tr_occupied_bytes(block) - tr_block_bytes(block->requested_bytes);
+    }
     return block->view->address + offset_bytes - block->pointer;
 }
 
@@ -76,13 +82,17 @@ static void check_block(audit *check, const tr_extent *block) {
         EXPECT(block->pointer == block->address && block->size_bytes >= size_bytes && !block->next);
     }
     EXPECT(!block->plain || (!block->view && !block->uses && block->state == TR_EXTENT_LIVE));
-    EXPECT(block->lane->zone == block->region->arena->zone);
+    const tr_zone *zone = block->lane->zone;
+    bool on_device = tr_is_on_device(zone);
+    EXPECT(zone == block->region->arena->zone);
+    EXPECT(!block->plain || (on_device && !zone->tag));
     check->reference_count++;
     if (block->state == TR_EXTENT_PENDING) {
         EXPECT(block->waiting_count > 0 && !block->uses);
         check->waiting_count += block->waiting_count;
-        check->totals[TR_PENDING_BLOCKS]++;
-        check->totals[TR_PENDING_BYTES] += size_bytes;
+        check->pending_count++;
+        check->totals[TR_PENDING_BLOCKS] += on_device;
+        check->totals[TR_PENDING_BYTES] += on_device ? size_bytes : 0;
         return;
     }
     const tr_entry *entry = tr_device_ledger_find(check->device->ledger, block->pointer);
@@ -91,6 +101,12 @@ static void check_block(audit *check, const tr_extent *block) {
     for (const tr_use *use = block->uses; use; use = use->next) {
         EXPECT(use->block == block);
         check->reference_count++;
+    }
+    check->live_count++;
+    check->live_bytes += block->requested_bytes;
+    if (!on_device) {
+        check->totals[zone->paused ? TR_PAUSED_BYTES : TR_SPILLED_BYTES] += size_bytes;
+        return;
     }
     check->totals[TR_BLOCKS]++;
     check->totals[TR_REQUESTED_BYTES] += block->requested_bytes;
@@ -110,7 +126,9 @@ static void check_extent(audit *check, const tr_extent *extent) {
     EXPECT((extent->index != NULL) ==
            (extent->state == TR_EXTENT_FREE || extent->state == TR_EXTENT_UNMAPPED));
     if (region->pages) {
-        EXPECT(!tr_page_at(region, extent->address) == unmapped);
+        const tr_page *page = tr_page_at(region, extent->address);
+        EXPECT(!page == unmapped);
+        EXPECT(!page || !region->arena->paused || !page->handle);
         EXPECT(!tr_page_at(region, tr_extent_end(extent) - 1) == unmapped);
     }
     if (extent->state == TR_EXTENT_GUARD && EXPECT(extent->before && is_mapped(extent->before))) {
@@ -128,8 +146,21 @@ static void check_extent(audit *check, const tr_extent *extent) {
     }
 }
 
+/* A paused region has no copy, or one of every page. */
+static void check_copies(audit *check, const tr_region *region) {
+    uint64_t covered_bytes = 0;
+    for (const tr_copy *copy = region->copies; copy; copy = copy->next) {
+        tr_range pages = {.end = copy->range.start};
+        while (tr_range_bytes(pages = tr_next_pages(region, pages.end, copy->range.end))) {
+            covered_bytes += tr_range_bytes(pages);
+        }
+    }
+    check->pinned_bytes += tr_copies_bytes(region);
+    EXPECT(!region->arena->paused || !region->copies || covered_bytes == region->mapped_bytes);
+}
+
 static void check_arena(audit *check, const tr_arena *arena) {
-    uint64_t arena_bytes = 0;
+    EXPECT(arena->paused == arena->zone->paused && arena->on_host == arena->zone->kind->on_host);
     for (const tr_region *region = arena->regions; region; region = region->next) {
         uint64_t end = region->address;
         uint64_t mapped_bytes = 0;
@@ -142,16 +173,17 @@ static void check_arena(audit *check, const tr_arena *arena) {
             mapped_bytes += is_mapped(extent) ? extent->size_bytes : 0;
         }
         EXPECT(end == region->address + region->size_bytes && mapped_bytes == region->mapped_bytes);
-        arena_bytes += mapped_bytes;
+        check->zone_bytes += mapped_bytes;
+        check_copies(check, region);
     }
 
-    check->totals[TR_RESERVED_BYTES] += arena_bytes;
     check_index(check, &arena->gaps, TR_EXTENT_UNMAPPED, arena->zone);
 }
 
 static void check_zone(audit *check, const tr_zone *zone) {
     bool is_main = zone == &check->device->heap.main;
-    uint64_t before_bytes = check->totals[TR_RESERVED_BYTES];
+    check->zone_bytes = 0;
+    uint64_t pinned_before_bytes = check->pinned_bytes;
     for (const tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         EXPECT(lane->zone == zone && is_main == (lane->stream->lane == lane));
         check->reference_count += !is_main;
@@ -160,7 +192,10 @@ static void check_zone(audit *check, const tr_zone *zone) {
         check_index(check, &lane->free[false], TR_EXTENT_FREE, zone);
         check_index(check, &lane->free[true], TR_EXTENT_FREE, zone);
     }
-    EXPECT(check->totals[TR_RESERVED_BYTES] - before_bytes == zone->reserved_bytes);
+    EXPECT(check->zone_bytes == zone->reserved_bytes);
+    check->totals[TR_RESERVED_BYTES] += tr_is_on_device(zone) ? check->zone_bytes : 0;
+    bool tag_is_paused = zone->tag && check->device->allocator->tags[zone->tag]->paused;
+    EXPECT(tag_is_paused || (!zone->paused && check->pinned_bytes == pinned_before_bytes));
 }
 
 static void check_streams(audit *check, const tr_streams *streams) {
@@ -190,9 +225,9 @@ static void check_views(audit *check, const tr_views *views) {
 }
 
 static void check_totals(audit *check) {
-    static const enum tr_quantity counted[] = {TR_BLOCKS,          TR_REQUESTED_BYTES,
-                                               TR_ALLOCATED_BYTES, TR_PENDING_BLOCKS,
-                                               TR_PENDING_BYTES,   TR_RESERVED_BYTES};
+    static const enum tr_quantity counted[] = {
+        TR_BLOCKS,        TR_REQUESTED_BYTES, TR_ALLOCATED_BYTES, TR_PENDING_BLOCKS,
+        TR_PENDING_BYTES, TR_RESERVED_BYTES,  TR_PAUSED_BYTES,    TR_SPILLED_BYTES};
     for (size_t i = 0; i < sizeof counted / sizeof *counted; i++) {
         const tr_meter *meter = check->device->heap.usage.meters[counted[i]].of;
         EXPECT(meter[TREERING_ALL].current == check->totals[counted[i]]);
@@ -200,8 +235,12 @@ static void check_totals(audit *check) {
                meter[TREERING_ALL].current);
     }
     const treering_turn *totals = &check->device->ledger->totals;
-    EXPECT(totals->live_count == check->totals[TR_BLOCKS]);
-    EXPECT(totals->live_bytes == check->totals[TR_REQUESTED_BYTES]);
+    EXPECT(totals->live_count == check->live_count && totals->live_bytes == check->live_bytes);
+    const tr_heap *heap = &check->device->heap;
+    EXPECT(heap->pending_count == check->pending_count);
+    EXPECT(heap->vmm.pinned_bytes == check->pinned_bytes);
+    EXPECT(heap->spill.reserved_bytes <= heap->spill_allowance->used_bytes);
+    EXPECT(!heap->spill_freed_epoch || heap->recent_handle != heap->recent_lane->stream->handle);
     /* Each of these was counted up from one side and down from the other. */
     EXPECT(check->listed_count == 0);
     EXPECT(check->part_count == 0);

@@ -15,6 +15,7 @@ static treering_status add_device(treering_allocator *allocator, int ordinal) {
     }
     device->allocator = allocator;
     device->heap.listen = tr_announce;
+    device->heap.spill_allowance = &allocator->spill_allowance;
     device->heap.vmm.unmap_holds = &allocator->unmap_holds[ordinal];
     device->heap.vmm.generation = &allocator->ledger.generation;
     treering_status status;

@@ -1,5 +1,7 @@
 #include "observers.h"
 
+#include "block_events.h"
+
 static void show(const treering_allocator *allocator, const treering_event *event) {
     for (size_t i = 0; i < allocator->observer_count; i++) {
         allocator->observers[i].observe(allocator->observers[i].context, event);
@@ -15,9 +17,17 @@ void tr_announce(tr_heap *heap, treering_event event) {
     show(allocator, &event);
 }
 
-void tr_announce_tick(treering_allocator *allocator, uint32_t generation) {
-    show(allocator,
-         &(treering_event){.kind = TREERING_EVENT_TICK, .device = -1, .generation = generation});
+void tr_announce_block(tr_device *device, const treering_request *request, const tr_extent *block) {
+    tr_heap_announce_placement(&device->heap, block);
+    treering_event event =
+        tr_event_in(block->lane, TREERING_EVENT_ALLOC, block->pointer, request->size_bytes);
+    event.site = request->site;
+    tr_announce(&device->heap, event);
+}
+
+void tr_announce_for_all(const treering_allocator *allocator, treering_event event) {
+    event.device = -1;
+    show(allocator, &event);
 }
 
 /* While these are held, no observer runs. */

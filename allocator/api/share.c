@@ -4,6 +4,7 @@
 
 #include "devices.h"
 #include "host.h"
+#include "tags.h"
 
 struct treering_import {
     tr_vmm vmm;
@@ -67,20 +68,24 @@ treering_status treering_export(treering_allocator *allocator, const void *point
     if (status) {
         return status;
     }
-    const tr_extent *block = entry->attachment;
+    tr_extent *block = entry->attachment;
+    const tr_zone *zone = block->lane->zone;
     const tr_vmm *vmm = &device->heap.vmm;
     if (!block->region->pages) {
         status = TR_FAIL(TREERING_UNSUPPORTED, "the block is from a pool's own allocator");
+    } else if (zone->kind->on_host) {
+        status = TR_FAIL(TREERING_UNSUPPORTED,
+                         "the block was spilled to host memory, which cannot be shared");
     } else if (vmm->properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) {
         status = TR_FAIL(TREERING_UNSUPPORTED, "device %d cannot export mapped memory",
                          vmm->context.ordinal);
-    } else {
+    } else if (!zone->tag || !(status = tr_tag_admit(allocator, zone->tag, vmm->context.ordinal))) {
         for (cursor at = {block, block->address}; next_page(&at);) {
             ++*page_count;
         }
         *offset_bytes = block->address - tr_page_at(block->region, block->address)->address;
-        if (pages && *page_count <= capacity) {
-            status = open_descriptors(vmm, block, pages);
+        if (pages && *page_count <= capacity && !(status = open_descriptors(vmm, block, pages))) {
+            block->exported = true;
         }
     }
     tr_device_leave(device);

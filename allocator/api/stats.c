@@ -28,7 +28,9 @@ static void count_stranded(const tr_heap *heap, const tr_lane *lanes, stranded *
 static void sample_stranded(tr_heap *heap) {
     stranded total = {.bytes[false] = heap->views.wasted_bytes};
     for (const tr_zone *zone = &heap->main; zone; zone = zone->next) {
-        count_stranded(heap, zone->lanes, &total);
+        if (tr_is_on_device(zone)) {
+            count_stranded(heap, zone->lanes, &total);
+        }
     }
     for (int small = 0; small <= 1; small++) {
         tr_usage_set(&heap->usage, TR_STRANDED_BYTES, small, total.bytes[small]);
@@ -54,12 +56,17 @@ static uint64_t largest_free_bytes(const tr_heap *heap) {
 
 static void read_heap(const tr_heap *heap, treering_stats *stats) {
     tr_usage_read(&heap->usage, stats);
-    for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {
-        stats->pool_reserved_bytes += pool->zone.reserved_bytes;
-        for (const tr_lane *lane = pool->zone.lanes; lane && !pool->trimmable; lane = lane->next) {
+    for (const tr_zone *zone = &heap->main; zone; zone = zone->next) {
+        if (!zone->pool || zone->paused) {
+            continue;
+        }
+        stats->pool_reserved_bytes += zone->reserved_bytes;
+        for (const tr_lane *lane = zone->lanes; lane && !zone->pool->trimmable; lane = lane->next) {
             stats->pool_free_bytes += lane->free[false].total_bytes + lane->free[true].total_bytes;
         }
     }
+    stats->saved_bytes = heap->vmm.pinned_bytes;
+    stats->spill_reserved_bytes = heap->spill.reserved_bytes;
     stats->largest_free_bytes = largest_free_bytes(heap);
     stats->limit_bytes = heap->limit_bytes;
     stats->address_space_bytes = heap->vmm.address_space_bytes;
@@ -124,8 +131,7 @@ void treering_restart_all_time_peaks(treering_allocator *allocator) {
         tr_device *device = allocator->devices[tr_lowest_bit(rest)];
         tr_lock *peek = tr_device_ledger_peek(device->ledger);
         if (peek) {
-            tr_usage *usage = &device->heap.usage;
-            usage->all_time_peak_reserved_bytes = tr_usage_now(usage, TR_RESERVED_BYTES);
+            tr_usage_restart_all_time_peaks(&device->heap.usage);
             tr_lock_release(peek);
         }
     }

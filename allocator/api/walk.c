@@ -8,17 +8,25 @@ typedef struct walker {
     treering_span previous; /* of size 0 when the next span must start a segment */
 } walker;
 
+static treering_span_state live_state(const tr_zone *zone) {
+    if (tr_is_on_device(zone)) {
+        return TREERING_SPAN_LIVE;
+    }
+    return zone->paused ? TREERING_SPAN_PAUSED : TREERING_SPAN_SPILLED;
+}
+
 static treering_span describe_block(const tr_device *device, const tr_extent *block) {
     treering_span span = {.address = block->pointer,
                           .size_bytes = tr_block_bytes(block->requested_bytes),
                           .stream = block->lane->stream->handle,
                           .pool = block->lane->zone->pool,
+                          .tag = block->lane->zone->tag,
                           .state = TREERING_SPAN_PENDING,
                           .small = tr_is_small(block->requested_bytes),
                           .stitched = block->view != NULL};
     if (block->state == TR_EXTENT_LIVE) {
         const tr_entry *entry = tr_device_ledger_find(device->ledger, block->pointer);
-        span.state = TREERING_SPAN_LIVE;
+        span.state = live_state(block->lane->zone);
         span.requested_bytes = entry->block.size_bytes;
         span.generation = entry->block.generation;
         span.site = entry->block.site;
@@ -31,6 +39,7 @@ static treering_span describe_free(const tr_extent *extent, const tr_lane *lane)
                            .size_bytes = extent->size_bytes,
                            .stream = lane->stream->handle,
                            .pool = lane->zone->pool,
+                           .tag = lane->zone->tag,
                            .state = TREERING_SPAN_FREE,
                            .small = extent->index == &lane->free[true]};
 }
@@ -56,6 +65,7 @@ static void emit_block(walker *walk, const tr_extent *block) {
                                    .size_bytes = occupied_bytes - span.size_bytes,
                                    .stream = span.stream,
                                    .pool = span.pool,
+                                   .tag = span.tag,
                                    .state = TREERING_SPAN_FREE,
                                    .small = block->small,
                                    .stitched = span.stitched});
@@ -69,7 +79,12 @@ static void walk_arena(walker *walk, const tr_arena *arena, tr_lane *lanes) {
     for (const tr_region *region = arena->regions; region; region = region->next) {
         walk->previous.size_bytes = 0;
         for (const tr_extent *extent = region->first; extent; extent = extent->after) {
-            if (extent->state == TR_EXTENT_FREE) {
+            if (!tr_is_on_device(arena->zone)) {
+                if (extent->state == TR_EXTENT_LIVE) {
+                    walk->previous.size_bytes = 0;
+                    emit(walk, describe_block(walk->device, extent));
+                }
+            } else if (extent->state == TR_EXTENT_FREE) {
                 emit(walk, describe_free(extent, tr_lane_listing(lanes, extent)));
             } else if (extent->state == TR_EXTENT_LIVE || extent->state == TR_EXTENT_PENDING) {
                 emit_block(walk, extent);

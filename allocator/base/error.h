@@ -6,6 +6,15 @@
 
 #include "common.h"
 
+enum { TR_MESSAGE_BYTES = 512 };
+
+/* A copy of the message, for building on it after later calls may have replaced it. */
+typedef struct tr_message {
+    char text[TR_MESSAGE_BYTES];
+} tr_message;
+
+tr_message tr_copy_error(void);
+
 TR_RARE __attribute__((format(printf, 1, 2))) void tr_set_error(const char *format, ...);
 
 /* Sets the calling thread's message, and yields the status. */

@@ -38,7 +38,8 @@ typedef struct tr_extent {
     uint64_t requested_bytes;
     uint32_t waiting_count; /* recorded streams that a pending block still waits for */
     bool small;             /* goes back to the free memory for small blocks */
-    bool plain;             /* not stitched, recorded on a stream, or among the other size */
+    bool plain;    /* not stitched, recorded on a stream, among the other size, tagged or spilled */
+    bool exported; /* kept for tagged blocks only */
 } tr_extent;
 
 static inline uint64_t tr_extent_end(const tr_extent *extent) {

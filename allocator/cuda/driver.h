@@ -29,6 +29,10 @@
     X(cuMemAddressFree)                  \
     X(cuMemAlloc)                        \
     X(cuMemFree)                         \
+    X(cuMemHostAlloc)                    \
+    X(cuMemFreeHost)                     \
+    X(cuMemcpyDtoH)                      \
+    X(cuMemcpyHtoD)                      \
     X(cuMemCreate)                       \
     X(cuMemRelease)                      \
     X(cuMemMap)                          \

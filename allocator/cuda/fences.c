@@ -243,12 +243,16 @@ bool tr_streams_lack_fences(const tr_streams *streams) {
     return stream != NULL;
 }
 
-treering_status tr_streams_synchronize(tr_streams *streams) {
+treering_status tr_streams_synchronize_device(tr_streams *streams, const tr_stream_device *device) {
     tr_scope scope;
-    treering_status status = enter_context(streams, &scope, streams->own_device);
+    treering_status status = enter_context(streams, &scope, device);
     if (!status) {
-        status = synchronize_device(streams, streams->own_device);
+        status = synchronize_device(streams, device);
         leave_device(streams, &scope);
     }
     return status;
+}
+
+treering_status tr_streams_synchronize(tr_streams *streams) {
+    return tr_streams_synchronize_device(streams, streams->own_device);
 }

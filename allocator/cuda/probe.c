@@ -1,24 +1,21 @@
 #include "probe.h"
 
-#include <stdio.h>
-
 #include "error.h"
 
-static treering_status map_one_page_twice(tr_vmm *vmm) {
-    size_t granularity = 0;
-    treering_status status = TR_CALL(cuMemGetAllocationGranularity, &granularity, &vmm->properties,
-                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-    if (status) {
-        return status;
-    }
-    vmm->granule_bytes = tr_max(vmm->granule_bytes, granularity);
+static treering_status read_granularity(const CUmemAllocationProp *properties, size_t *size_bytes) {
+    return TR_CALL(cuMemGetAllocationGranularity, size_bytes, properties,
+                   CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+}
+
+static treering_status map_one_page_twice(tr_vmm *vmm, bool on_host) {
+    treering_status status;
     uint64_t page_bytes = vmm->granule_bytes;
     uint64_t address = 0;
     if ((status = tr_vmm_reserve(vmm, 2 * page_bytes, &address))) {
         return status;
     }
     CUmemGenericAllocationHandle handle = 0;
-    if (!(status = tr_vmm_create(vmm, page_bytes, &handle))) {
+    if (!(status = tr_vmm_create(vmm, on_host, page_bytes, &handle))) {
         size_t mapped = 0;
         while (mapped < 2 &&
                !(status = tr_vmm_map(vmm, address + mapped * page_bytes, page_bytes, handle))) {
@@ -32,6 +29,16 @@ static treering_status map_one_page_twice(tr_vmm *vmm) {
     }
     tr_vmm_unreserve(vmm, address, 2 * page_bytes);
     return status;
+}
+
+static treering_status try_device_pages(tr_vmm *vmm) {
+    size_t granularity = 0;
+    treering_status status = read_granularity(&vmm->properties, &granularity);
+    if (status) {
+        return status;
+    }
+    vmm->granule_bytes = tr_max(vmm->granule_bytes, granularity);
+    return map_one_page_twice(vmm, false);
 }
 
 static treering_status read_attribute(const tr_vmm *vmm, CUdevice_attribute attribute, int *value) {
@@ -73,7 +80,7 @@ treering_status tr_vmm_probe(tr_vmm *vmm) {
             vmm->properties.requestedHandleTypes =
                 descriptors ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE;
             vmm->properties.allocFlags.gpuDirectRDMACapable = (unsigned char)rdma;
-            if (!(status = map_one_page_twice(vmm))) {
+            if (!(status = try_device_pages(vmm))) {
                 return TREERING_OK;
             }
         }
@@ -81,8 +88,40 @@ treering_status tr_vmm_probe(tr_vmm *vmm) {
     if (status == TREERING_OUT_OF_MEMORY && is_really_full(vmm)) {
         return status;
     }
-    char cause[160];
-    (void)snprintf(cause, sizeof cause, "%s", treering_last_error());
+    tr_message cause = tr_copy_error();
     return TR_FAIL(TREERING_UNSUPPORTED, "virtual memory management does not work on device %d: %s",
-                   vmm->context.ordinal, cause);
+                   vmm->context.ordinal, cause.text);
+}
+
+static treering_status try_host_pages(tr_vmm *vmm) {
+    size_t granularity = 0;
+    treering_status status = read_granularity(&vmm->host_properties, &granularity);
+    if (!status && granularity > vmm->granule_bytes) {
+        return TR_FAIL(TREERING_UNSUPPORTED, "they are multiples of %zu bytes", granularity);
+    }
+    return status ? status : map_one_page_twice(vmm, true);
+}
+
+treering_status tr_vmm_probe_host(tr_vmm *vmm) {
+    if (vmm->host_properties.type) {
+        return TREERING_OK;
+    }
+    /* cuda.h: host pages must name a NUMA node, which is 0 where the system has none. */
+    int node = 0;
+    if (read_attribute(vmm, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, &node) || node < 0) {
+        node = 0;
+    }
+    vmm->host_properties =
+        (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                              .location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = node}};
+    treering_status status = try_host_pages(vmm);
+    if (status) {
+        vmm->host_properties = (CUmemAllocationProp){0};
+    }
+    if (!status || status == TREERING_OUT_OF_MEMORY) {
+        return status;
+    }
+    tr_message cause = tr_copy_error();
+    return TR_FAIL(TREERING_UNSUPPORTED, "the driver cannot map host pages for device %d: %s",
+                   vmm->context.ordinal, cause.text);
 }

@@ -6,7 +6,10 @@
 #include "fences.h"
 #include "host.h"
 
-static treering_status open_device(tr_streams *streams, int ordinal) {
+treering_status tr_streams_open_device(tr_streams *streams, int ordinal) {
+    if (streams->devices[ordinal]) {
+        return TREERING_OK;
+    }
     tr_stream_device *device = tr_host_alloc(sizeof *device);
     if (!device) {
         return TR_NO_HOST_MEMORY();
@@ -25,7 +28,7 @@ treering_status tr_streams_open(tr_streams *streams, int ordinal,
                                 const _Atomic unsigned *capture_counts) {
     streams->epoch = 1;
     streams->capture_counts = capture_counts;
-    treering_status status = open_device(streams, ordinal);
+    treering_status status = tr_streams_open_device(streams, ordinal);
     streams->own_device = streams->devices[ordinal];
     return status;
 }
@@ -94,8 +97,7 @@ static bool is_of_another_context(const tr_stream_device *device, CUstream handl
 treering_status tr_streams_get(tr_streams *streams, int ordinal, CUstream handle, bool permanent,
                                tr_stream **stream) {
     assert(tr_is_device(ordinal));
-    treering_status status =
-        streams->devices[ordinal] ? TREERING_OK : open_device(streams, ordinal);
+    treering_status status = tr_streams_open_device(streams, ordinal);
     if (status) {
         return status;
     }

@@ -4,7 +4,7 @@
 #include "host.h"
 
 typedef struct tr_refused_call {
-    enum { UNMAP, RELEASE, UNRESERVE } kind;
+    enum { UNMAP, RELEASE, UNRESERVE, UNPIN } kind;
     uint64_t target; /* an address or a handle */
     uint64_t size_bytes;
     struct tr_refused_call *next;
@@ -24,12 +24,16 @@ static treering_status end_call(tr_vmm *vmm, treering_status status) {
 }
 
 static bool attempt(tr_vmm *vmm, const tr_refused_call *call) {
+    if ((call->kind == UNMAP || call->kind == UNPIN) && vmm->unmap_holds && *vmm->unmap_holds) {
+        return false;
+    }
     CUresult result;
     switch (call->kind) {
+        case UNPIN:
+            tr_side_lock_open(vmm->side_lock);
+            result = tr_cuda.cuMemFreeHost((void *)(uintptr_t)call->target);
+            break;
         case UNMAP:
-            if (vmm->unmap_holds && *vmm->unmap_holds) {
-                return false;
-            }
             begin_call(vmm, &vmm->calls.unmap);
             result = tr_cuda.cuMemUnmap(call->target, call->size_bytes);
             break;
@@ -114,12 +118,13 @@ treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *addre
     return status;
 }
 
-treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
+treering_status tr_vmm_create(tr_vmm *vmm, bool on_host, uint64_t size_bytes,
                               CUmemGenericAllocationHandle *handle) {
     assert(size_bytes > 0 && size_bytes % vmm->granule_bytes == 0);
     tr_vmm_retry_refused(vmm);
     begin_call(vmm, &vmm->calls.create);
-    return end_call(vmm, TR_CALL(cuMemCreate, handle, size_bytes, &vmm->properties, 0));
+    return end_call(vmm, TR_CALL(cuMemCreate, handle, size_bytes,
+                                 on_host ? &vmm->host_properties : &vmm->properties, 0));
 }
 
 treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
@@ -165,6 +170,27 @@ treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
     return status;
 }
 
+treering_status tr_vmm_pin(tr_vmm *vmm, uint64_t size_bytes, void **host) {
+    tr_vmm_retry_refused(vmm);
+    tr_side_lock_open(vmm->side_lock);
+    treering_status status = end_call(vmm, TR_CALL(cuMemHostAlloc, host, size_bytes, 0));
+    vmm->pinned_bytes += status ? 0 : size_bytes;
+    return status == TREERING_OUT_OF_MEMORY ? TREERING_OUT_OF_HOST_MEMORY : status;
+}
+
+void tr_vmm_unpin(tr_vmm *vmm, void *host, uint64_t size_bytes) {
+    assert(size_bytes <= vmm->pinned_bytes);
+    vmm->pinned_bytes -= size_bytes;
+    give_back(vmm, (tr_refused_call){UNPIN, (uintptr_t)host, size_bytes, NULL});
+}
+
+treering_status tr_vmm_copy(tr_vmm *vmm, uint64_t address, void *host, uint64_t size_bytes,
+                            bool to_host) {
+    tr_side_lock_open(vmm->side_lock);
+    return end_call(vmm, to_host ? TR_CALL(cuMemcpyDtoH, host, address, size_bytes)
+                                 : TR_CALL(cuMemcpyHtoD, address, host, size_bytes));
+}
+
 uint64_t tr_vmm_free_bytes(tr_vmm *vmm) {
     tr_vmm_retry_refused(vmm);
     size_t free_bytes = 0;
@@ -181,7 +207,7 @@ treering_status tr_vmm_check_room(tr_vmm *vmm, uint64_t size_bytes) {
         return TREERING_OK;
     }
     CUmemGenericAllocationHandle handle = 0;
-    treering_status status = tr_vmm_create(vmm, size_bytes, &handle);
+    treering_status status = tr_vmm_create(vmm, false, size_bytes, &handle);
     if (!status) {
         tr_vmm_release(vmm, handle);
     }

@@ -18,10 +18,12 @@
 typedef struct tr_vmm {
     tr_context context;
     CUmemAllocationProp properties;
-    uint64_t granule_bytes; /* divides every page's size and address */
+    CUmemAllocationProp host_properties; /* all zeros until host pages have been probed */
+    uint64_t granule_bytes;              /* divides every page's size and address */
     uint64_t device_bytes;
     uint64_t peers; /* bit N: device N has access too */
     uint64_t address_space_bytes;
+    uint64_t pinned_bytes;
     treering_driver_calls calls;
     uint64_t serial;                     /* of the newest page, region or view; see graphs.h */
     const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
@@ -34,7 +36,7 @@ treering_status tr_vmm_open(tr_vmm *vmm, int device);
 void tr_vmm_close(tr_vmm *vmm);
 
 treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *address);
-treering_status tr_vmm_create(tr_vmm *vmm, uint64_t size_bytes,
+treering_status tr_vmm_create(tr_vmm *vmm, bool on_host, uint64_t size_bytes,
                               CUmemGenericAllocationHandle *handle);
 treering_status tr_vmm_map(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                            CUmemGenericAllocationHandle handle);
@@ -54,6 +56,12 @@ treering_status tr_vmm_check_room(tr_vmm *vmm, uint64_t size_bytes);
 /* Whether something is still mapped in the range, because its unmapping was put off. */
 bool tr_vmm_is_still_mapped(const tr_vmm *vmm, uint64_t address, uint64_t size_bytes);
 
+/* Host memory for copies, which are complete when they return. */
+treering_status tr_vmm_pin(tr_vmm *vmm, uint64_t size_bytes, void **host);
+treering_status tr_vmm_copy(tr_vmm *vmm, uint64_t address, void *host, uint64_t size_bytes,
+                            bool to_host);
+
+void tr_vmm_unpin(tr_vmm *vmm, void *host, uint64_t size_bytes);
 void tr_vmm_unmap(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
 void tr_vmm_release(tr_vmm *vmm, CUmemGenericAllocationHandle handle);
 void tr_vmm_unreserve(tr_vmm *vmm, uint64_t address, uint64_t size_bytes);

@@ -30,13 +30,16 @@ static inline void tr_heap_count_placement(tr_heap *heap, tr_extent *block, uint
     }
 }
 
-TR_INLINE void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes) {
+TR_INLINE void tr_heap_make_live(tr_extent *block, uint64_t requested_bytes) {
     assert(!block->index && tr_occupied_bytes(block) >= requested_bytes);
-    bool small = tr_is_small(tr_block_bytes(requested_bytes));
     block->state = TR_EXTENT_LIVE;
     block->uses = NULL;
     block->requested_bytes = requested_bytes;
     block->lane->stream->reference_count++;
+}
+
+TR_INLINE void tr_heap_count_live(tr_heap *heap, uint64_t requested_bytes) {
+    bool small = tr_is_small(tr_block_bytes(requested_bytes));
     tr_usage_add_live(&heap->usage, TR_BLOCKS, small, 1);
     tr_usage_add_live(&heap->usage, TR_REQUESTED_BYTES, small, requested_bytes);
     tr_usage_add_live(&heap->usage, TR_ALLOCATED_BYTES, small, tr_block_bytes(requested_bytes));
@@ -53,7 +56,7 @@ TR_INLINE tr_extent *tr_heap_list_free(tr_heap *heap, tr_lane *lane, bool small,
     return tr_extent_list(&heap->records, &lane->free[small], extent);
 }
 
-/* A free comes in two steps, so that it can be announced in between. Neither needs memory. */
+/* For a block on the device. */
 TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
     assert(block->state == TR_EXTENT_LIVE);
     bool small = tr_is_small(block->requested_bytes);
@@ -62,5 +65,12 @@ TR_INLINE void tr_heap_count_free(tr_heap *heap, const tr_extent *block) {
     tr_usage_remove(&heap->usage, TR_ALLOCATED_BYTES, small,
                     tr_block_bytes(block->requested_bytes));
 }
+
+/* The first two are for a block of any zone, and count it wherever that is now. */
+void tr_heap_hand_out(tr_heap *heap, tr_extent *block, uint64_t requested_bytes);
+/* Adds or removes a live or pending block. */
+void tr_heap_count_block(tr_heap *heap, const tr_extent *block, bool added);
+/* The same for what it wastes of a view, or has among the other size, if it is on the device. */
+void tr_heap_count_layout(tr_heap *heap, const tr_extent *block, bool added);
 
 #endif

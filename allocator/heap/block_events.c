@@ -2,11 +2,7 @@
 
 static void announce(tr_heap *heap, const tr_extent *block, treering_event_kind kind,
                      uint64_t address, uint64_t size_bytes) {
-    heap->listen(heap, (treering_event){.kind = kind,
-                                        .address = address,
-                                        .size_bytes = size_bytes,
-                                        .stream = block->lane->stream->handle,
-                                        .pool = block->lane->zone->pool});
+    heap->listen(heap, tr_event_in(block->lane, kind, address, size_bytes));
 }
 
 static void announce_parts(tr_heap *heap, const tr_extent *block, treering_event_kind kind) {
@@ -24,7 +20,7 @@ void tr_heap_announce_placement(tr_heap *heap, const tr_extent *block) {
 
 void tr_heap_announce_completion(tr_heap *heap, const tr_extent *block) {
     announce(heap, block, TREERING_EVENT_FREE_COMPLETED, block->pointer, block->requested_bytes);
-    if (block->view) {
+    if (block->view && tr_is_on_device(block->lane->zone)) {
         announce(heap, block, TREERING_EVENT_MOVE_OUT, block->pointer, tr_occupied_bytes(block));
         announce_parts(heap, block, TREERING_EVENT_MOVE_IN);
     }

@@ -14,7 +14,8 @@ static bool holds_memory(const tr_lane *lane) {
 
 static uint64_t latest_other_free(const tr_heap *heap, const tr_lane *lane) {
     uint64_t epoch = 0;
-    for (const tr_lane *other = heap->main.lanes; other; other = other->next) {
+    const tr_zone *zone = tr_kind_of(lane)->moves_pages ? lane->zone : &heap->main;
+    for (const tr_lane *other = zone->lanes; other; other = other->next) {
         if (other != lane && holds_memory(other)) {
             epoch = tr_max(epoch, other->epoch);
         }

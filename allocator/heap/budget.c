@@ -23,18 +23,28 @@ void tr_budget_note_release(tr_budget *budget, bool small, uint64_t size_bytes) 
     budget->plain_released_count += plain_count(small, size_bytes);
 }
 
+void tr_budget_exempt(tr_budget *budget, const treering_driver_calls *before,
+                      const treering_driver_calls *after) {
+    budget->exempt.create += after->create - before->create;
+    budget->exempt.map += after->map - before->map;
+    budget->exempt.unmap_handles += after->unmap_handles - before->unmap_handles;
+    budget->exempt.release += after->release - before->release;
+}
+
 double tr_budget_strain(const tr_budget *budget, const treering_driver_calls *calls) {
+    double created = (double)(calls->create - budget->exempt.create);
+    double mapped = (double)(calls->map - budget->exempt.map);
+    double unmapped = (double)(calls->unmap_handles - budget->exempt.unmap_handles);
+    double released = (double)(calls->release - budget->exempt.release);
     double strain = 0;
-    double aliases = (double)calls->map - (double)calls->unmap_handles - (double)calls->create +
-                     (double)calls->release;
+    double aliases = mapped - unmapped - created + released;
     for (size_t i = 0; i < sizeof price_lists / sizeof *price_lists; i++) {
         const struct prices *us = &price_lists[i];
         double plain_us = budget->plain_mapped_count * (us->create + us->map_and_grant) +
                           budget->plain_released_count * (us->unmap + us->release);
-        double spent_us =
-            (double)calls->create * us->create + (double)calls->map * us->map_and_grant +
-            ((double)calls->unmap_handles + aliases / ALIASES_PER_UNMAP_OWED) * us->unmap +
-            (double)calls->release * us->release;
+        double spent_us = created * us->create + mapped * us->map_and_grant +
+                          (unmapped + aliases / ALIASES_PER_UNMAP_OWED) * us->unmap +
+                          released * us->release;
         double share = (spent_us - plain_us) / (plain_us + FREE_US);
         strain = share > strain ? share : strain;
     }

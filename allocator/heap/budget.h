@@ -14,10 +14,15 @@
 typedef struct tr_budget {
     /* What plain growth would have mapped and released, in handles. */
     double plain_mapped_count, plain_released_count;
+    treering_driver_calls exempt;
 } tr_budget;
 
 void tr_budget_note_growth(tr_budget *budget, bool small, uint64_t size_bytes);
 void tr_budget_note_release(tr_budget *budget, bool small, uint64_t size_bytes);
+
+/* Leaves out the calls in between. Pausing and spilling are the user's choice, not the policy's. */
+void tr_budget_exempt(tr_budget *budget, const treering_driver_calls *before,
+                      const treering_driver_calls *after);
 
 #define TR_HALF_STRAIN 0.5
 #define TR_MOST_STRAIN 0.99

@@ -4,12 +4,15 @@
 #include "kinds.h"
 #include "private_pool.h"
 #include "probe.h"
+#include "spill.h"
 #include "streams.h"
 
 treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
                              const _Atomic unsigned *capture_counts) {
     heap->flags = flags;
     heap->main.kind = &tr_movable_pages;
+    heap->spill.kind = &tr_host_pages;
+    tr_zone_link(heap, &heap->spill);
     heap->records.record_bytes = sizeof(tr_extent);
     heap->uses.record_bytes = sizeof(tr_use);
     heap->views.vmm = &heap->vmm;
@@ -27,7 +30,31 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
     if (status || (status = tr_streams_open(&heap->streams, device, capture_counts))) {
         return status;
     }
-    return tr_heap_lane(heap, &(treering_request){.device = device}, &heap->default_lane);
+    return tr_zone_lane(heap, &heap->main, &(treering_request){.device = device},
+                        &heap->default_lane);
+}
+
+treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, treering_tag tag,
+                             tr_lane **lane) {
+    tr_spill_release_freed(heap);
+    tr_zone *zone = request->pool ? &request->pool->zone : &heap->main;
+    treering_status status;
+    if ((status = tr_heap_check_pool(heap, request->pool)) ||
+        (tag && (status = tr_zone_of_tag(heap, zone, tag, &zone)))) {
+        return status;
+    }
+    return tr_zone_lane(heap, zone, request, lane);
+}
+
+treering_status tr_heap_alloc_tagged(tr_heap *heap, const treering_request *request,
+                                     treering_tag tag, tr_extent **block) {
+    tr_lane *lane = NULL;
+    treering_status status;
+    if (!(status = tr_heap_lane(heap, request, tag, &lane)) &&
+        !(status = tr_heap_refill(heap, lane, tr_block_bytes(request->size_bytes), block))) {
+        tr_heap_hand_out(heap, *block, request->size_bytes);
+    }
+    return status;
 }
 
 void tr_heap_close(tr_heap *heap) {
@@ -47,6 +74,8 @@ void tr_heap_close(tr_heap *heap) {
     while (heap->pools) {
         tr_pool_destroy(heap->pools);
     }
+    tr_zone_destroy_tagged(heap, &heap->main, false);
+    tr_zone_destroy_lanes(&heap->spill);
     tr_zone_destroy_lanes(&heap->main);
     tr_vmm_retry_refused(&heap->vmm);
     if (driver_works) {

@@ -17,13 +17,19 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
 void tr_heap_close(tr_heap *heap);
 treering_status tr_heap_enable_peer(tr_heap *heap, int peer);
 
+/* Finds or adds the lane for any request that the recent lane does not serve. */
+treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, treering_tag tag,
+                             tr_lane **lane);
+treering_status tr_heap_alloc_tagged(tr_heap *heap, const treering_request *request,
+                                     treering_tag tag, tr_extent **block);
+
 TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *request,
                                         tr_extent **block) {
     treering_status status;
     tr_lane *lane = heap->recent_lane;
-    bool is_recent = request->stream == lane->stream->handle && !request->pool &&
+    bool is_recent = request->stream == heap->recent_handle && !request->pool &&
                      (request->stream_is_permanent || !request->stream);
-    if (TR_UNLIKELY(!is_recent) && (status = tr_heap_lane(heap, request, &lane))) {
+    if (TR_UNLIKELY(!is_recent) && (status = tr_heap_lane(heap, request, TREERING_NO_TAG, &lane))) {
         return status;
     }
     uint64_t size_bytes = tr_block_bytes(request->size_bytes);
@@ -36,19 +42,24 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
     } else if ((status = tr_heap_refill(heap, lane, size_bytes, block))) {
         return status;
     }
-    tr_heap_hand_out(heap, *block, request->size_bytes);
+    tr_heap_make_live(*block, request->size_bytes);
+    tr_heap_count_live(heap, request->size_bytes);
     return TREERING_OK;
 }
 
-TR_INLINE void tr_heap_free(tr_heap *heap, tr_extent *block) {
-    assert(block->state == TR_EXTENT_LIVE && block->lane->stream->reference_count > 0);
+/* For both, the block has been taken out of the counts. Neither needs memory. */
+TR_INLINE void tr_heap_free_plain(tr_heap *heap, tr_extent *block) {
+    assert(block->state == TR_EXTENT_LIVE && block->plain &&
+           block->lane->stream->reference_count > 0);
     block->epoch = heap->streams.epoch;
-    if (TR_UNLIKELY(!block->plain)) {
-        tr_heap_retire(heap, block);
-        return;
-    }
     block->lane->stream->reference_count--;
     tr_heap_list_free(heap, block->lane, block->small, block);
+}
+
+static inline void tr_heap_free(tr_heap *heap, tr_extent *block) {
+    assert(block->state == TR_EXTENT_LIVE);
+    block->epoch = heap->streams.epoch;
+    tr_heap_retire(heap, block);
 }
 
 #endif

@@ -10,5 +10,7 @@ extern const tr_kind tr_movable_pages;
 extern const tr_kind tr_fixed_pages;
 /* Segments from a pool's backing. */
 extern const tr_kind tr_backed_segments;
+/* Pages of the host, which stay with their lane. */
+extern const tr_kind tr_host_pages;
 
 #endif

@@ -38,6 +38,7 @@ static tr_lane *add_lane(tr_heap *heap, tr_zone *zone, tr_stream *stream) {
         lane->arenas[small].vmm = &heap->vmm;
         lane->arenas[small].records = &heap->records;
         lane->arenas[small].zone = zone;
+        lane->arenas[small].on_host = zone->kind->on_host;
     }
     lane->next = zone->lanes;
     zone->lanes = lane;
@@ -57,24 +58,44 @@ treering_status tr_heap_check_pool(const tr_heap *heap, const treering_pool *poo
     return TREERING_OK;
 }
 
-treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, tr_lane **lane) {
+treering_status tr_zone_lane(tr_heap *heap, tr_zone *zone, const treering_request *request,
+                             tr_lane **lane) {
+    assert(!zone->paused);
     tr_stream *stream = NULL;
-    treering_status status = tr_heap_check_pool(heap, request->pool);
-    if (!status) {
-        status = tr_streams_get(&heap->streams, request->device, request->stream,
-                                request->stream_is_permanent, &stream);
-    }
+    treering_status status = tr_streams_get(&heap->streams, request->device, request->stream,
+                                            request->stream_is_permanent, &stream);
     if (status) {
         return status;
     }
-    tr_zone *zone = request->pool ? &request->pool->zone : &heap->main;
     *lane = find_lane(heap, zone, stream);
     if (!*lane && !(*lane = add_lane(heap, zone, stream))) {
         return TR_NO_HOST_MEMORY();
     }
-    if (zone == &heap->main && stream->kind == TR_STREAM_PERMANENT) {
+    if (zone == &heap->main && stream->kind == TR_STREAM_PERMANENT && !heap->spill_freed_epoch) {
         heap->recent_lane = *lane;
+        heap->recent_handle = stream->handle;
     }
+    return TREERING_OK;
+}
+
+treering_status tr_zone_of_tag(tr_heap *heap, tr_zone *base, treering_tag tag, tr_zone **zone) {
+    *zone = base;
+    while (*zone && (*zone)->tag != tag) {
+        *zone = (*zone)->next_tagged;
+    }
+    if (*zone) {
+        return TREERING_OK;
+    }
+    if (!base->kind->bounded_by_device) {
+        return TR_FAIL(TREERING_UNSUPPORTED, "memory from a pool's own allocator cannot be tagged");
+    }
+    if (!(*zone = tr_host_alloc(sizeof **zone))) {
+        return TR_NO_HOST_MEMORY();
+    }
+    **zone = (tr_zone){
+        .kind = base->kind, .pool = base->pool, .tag = tag, .next_tagged = base->next_tagged};
+    base->next_tagged = *zone;
+    tr_zone_link(heap, *zone);
     return TREERING_OK;
 }
 
@@ -103,6 +124,13 @@ void tr_heap_drop_lane(tr_heap *heap, tr_lane *lane) {
     }
 }
 
+void tr_zone_drop_empty_regions(tr_zone *zone) {
+    for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
+        tr_arena_drop_empty_regions(&lane->arenas[false]);
+        tr_arena_drop_empty_regions(&lane->arenas[true]);
+    }
+}
+
 /* A lane may list gaps in another's regions, so every region goes before any lane does. */
 void tr_zone_destroy_lanes(tr_zone *zone) {
     for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
@@ -111,5 +139,18 @@ void tr_zone_destroy_lanes(tr_zone *zone) {
     }
     while (zone->lanes) {
         remove_lane(zone->lanes);
+    }
+}
+
+void tr_zone_destroy_tagged(tr_heap *heap, tr_zone *base, bool only_empty) {
+    for (tr_zone **link = &base->next_tagged, *zone; (zone = *link);) {
+        if (only_empty && zone->reserved_bytes) {
+            link = &zone->next_tagged;
+            continue;
+        }
+        *link = zone->next_tagged;
+        tr_zone_unlink(heap, zone);
+        tr_zone_destroy_lanes(zone);
+        tr_host_free(zone, sizeof *zone);
     }
 }

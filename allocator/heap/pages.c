@@ -30,25 +30,30 @@ void tr_pages_measure_ceiling(tr_heap *heap, bool now) {
     }
 }
 
-void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added) {
-    assert(added || lane->zone->reserved_bytes >= tr_range_bytes(range));
+void tr_pages_count_on_device(tr_heap *heap, const tr_lane *lane, bool small, tr_range range,
+                              bool added) {
     uint64_t size_bytes = tr_range_bytes(range);
     if (added) {
         tr_usage_add(&heap->usage, TR_PAGES, small, 1);
         tr_usage_add(&heap->usage, TR_RESERVED_BYTES, small, size_bytes);
-        heap->usage.all_time_peak_reserved_bytes =
-            tr_max(heap->usage.all_time_peak_reserved_bytes,
-                   tr_usage_now(&heap->usage, TR_RESERVED_BYTES));
+        tr_usage_note_all_time_peaks(&heap->usage);
     } else {
         tr_usage_remove(&heap->usage, TR_PAGES, small, 1);
         tr_usage_remove(&heap->usage, TR_RESERVED_BYTES, small, size_bytes);
     }
+    heap->listen(heap, tr_event_in(lane, added ? TREERING_EVENT_MAP : TREERING_EVENT_UNMAP,
+                                   range.start, size_bytes));
+}
+
+void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added) {
+    uint64_t size_bytes = tr_range_bytes(range);
+    assert(added || lane->zone->reserved_bytes >= size_bytes);
     lane->zone->reserved_bytes += added ? size_bytes : -size_bytes;
-    heap->listen(heap, (treering_event){.kind = added ? TREERING_EVENT_MAP : TREERING_EVENT_UNMAP,
-                                        .address = range.start,
-                                        .size_bytes = size_bytes,
-                                        .stream = lane->stream->handle,
-                                        .pool = lane->zone->pool});
+    if (tr_is_on_device(lane->zone)) {
+        tr_pages_count_on_device(heap, lane, small, range, added);
+    } else if (tr_kind_of(lane)->on_host && !added) {
+        heap->spill_allowance->used_bytes -= size_bytes;
+    }
 }
 
 static void account_pages(tr_heap *heap, const tr_lane *lane, bool small, const tr_extent *extent,
@@ -59,6 +64,37 @@ static void account_pages(tr_heap *heap, const tr_lane *lane, bool small, const 
     }
 }
 
+static treering_status grow_on_device(tr_heap *heap, tr_arena *arena, tr_extent *gap,
+                                      const tr_growth *growth, tr_extent **extent) {
+    /* A few pages are cheaper to roll back than to ask about. */
+    bool many = growth->size_bytes > 4 * growth->page_bytes;
+    treering_status status = many ? tr_pages_check_room(heap, growth->size_bytes)
+                                  : tr_pages_check_limit(heap, growth->size_bytes);
+    return status ? status : tr_arena_grow(arena, gap, growth, extent);
+}
+
+/* The allowance is taken first, since other devices draw on it under locks of their own. */
+static treering_status grow_on_host(tr_heap *heap, tr_arena *arena, tr_extent *gap,
+                                    const tr_growth *growth, tr_extent **extent) {
+    tr_spill_allowance *allowance = heap->spill_allowance;
+    uint64_t used_bytes = allowance->used_bytes;
+    do {
+        uint64_t limit_bytes = allowance->limit_bytes;
+        if (used_bytes + growth->size_bytes > limit_bytes) {
+            return TR_FAIL(TREERING_OUT_OF_MEMORY,
+                           "the spill limit of %" PRIu64 " bytes would be passed, with %" PRIu64
+                           " in use",
+                           limit_bytes, used_bytes);
+        }
+    } while (!atomic_compare_exchange_weak(&allowance->used_bytes, &used_bytes,
+                                           used_bytes + growth->size_bytes));
+    treering_status status = tr_arena_grow(arena, gap, growth, extent);
+    if (status) {
+        allowance->used_bytes -= growth->size_bytes;
+    }
+    return status;
+}
+
 treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_spot spot, bool exact,
                              tr_extent **joined) {
     tr_facts facts = tr_heap_facts(heap);
@@ -66,17 +102,17 @@ treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_spot s
     if (spot.gap) {
         growth.size_bytes = tr_min(growth.size_bytes, tr_gap_room_bytes(spot.gap));
     }
-    /* A few pages are cheaper to roll back than to ask about. */
-    bool many = growth.size_bytes > 4 * growth.page_bytes;
+    bool on_host = tr_kind_of(lane)->on_host;
     tr_extent *extent = NULL;
-    treering_status status;
-    if ((status = many ? tr_pages_check_room(heap, growth.size_bytes)
-                       : tr_pages_check_limit(heap, growth.size_bytes)) ||
-        (status = tr_arena_grow(&lane->arenas[small], spot.gap, &growth, &extent))) {
+    treering_status status = (on_host ? grow_on_host : grow_on_device)(heap, &lane->arenas[small],
+                                                                       spot.gap, &growth, &extent);
+    if (status) {
         return status;
     }
     account_pages(heap, lane, small, extent, true);
-    tr_policy_note_growth(&heap->policy, small, tr_usage_now(&heap->usage, TR_RESERVED_BYTES));
+    if (!on_host) {
+        tr_policy_note_growth(&heap->policy, small, tr_usage_now(&heap->usage, TR_RESERVED_BYTES));
+    }
     *joined = tr_heap_list_free(heap, lane, small, extent);
     return TREERING_OK;
 }
@@ -148,14 +184,28 @@ typedef struct release {
     tr_heap *heap;
     uint64_t quiet_epoch;
     bool exact;
+    uint64_t kept_serial;  /* pages up to this one stay */
+    uint64_t wanted_bytes; /* it stops once it has this much */
 } release;
+
+/* The last pages of the range, so that what stays free is still in one piece. */
+static tr_range wanted_part(const release *job, const tr_region *region, tr_range whole) {
+    tr_range part = {whole.end, whole.end};
+    while (part.start > whole.start && tr_range_bytes(part) < job->wanted_bytes &&
+           tr_page_at(region, part.start - 1)->serial > job->kept_serial) {
+        part.start = tr_page_at(region, part.start - 1)->address;
+    }
+    return part;
+}
 
 static tr_range pages_to_release(const release *job, const tr_extent *extent) {
     tr_range whole = tr_inner_pages(extent);
     if (extent->epoch > job->quiet_epoch || !tr_range_bytes(whole)) {
         return (tr_range){0};
     }
-    if (!job->exact && tr_covers_a_block(extent, whole.start, job->quiet_epoch) &&
+    whole = wanted_part(job, extent->region, whole);
+    if (!job->exact && tr_range_bytes(whole) &&
+        tr_covers_a_block(extent, whole.start, job->quiet_epoch) &&
         !can_guard(job->heap, extent->region, whole)) {
         whole.start = tr_page_end(tr_page_at(extent->region, whole.start));
     }
@@ -170,7 +220,7 @@ static void mark_leaving(const tr_region *region, tr_range whole) {
 }
 
 /* Unlists the whole pages, and chains them through `next`. */
-static tr_extent *collect(const release *job, tr_free_index *index) {
+static tr_extent *collect(release *job, tr_free_index *index) {
     tr_heap *heap = job->heap;
     tr_extent *chain = NULL;
     tr_extent *extent = tr_index_from_size(index, heap->vmm.granule_bytes);
@@ -178,6 +228,7 @@ static tr_extent *collect(const release *job, tr_free_index *index) {
         next = tr_index_next_up(extent);
         tr_range whole = pages_to_release(job, extent);
         if (tr_range_bytes(whole)) {
+            job->wanted_bytes -= tr_min(job->wanted_bytes, tr_range_bytes(whole));
             mark_leaving(extent->region, whole);
             tr_extent *taken =
                 tr_extent_take_range(&heap->records, extent, whole.start, tr_range_bytes(whole));
@@ -210,8 +261,11 @@ static void release_extent(const release *job, tr_lane *lane, bool small, tr_ext
     }
 }
 
-void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
-    release job = {heap, tr_streams_quiet_epoch(&heap->streams, NULL), exact};
+/* Returns how much is still wanted. No work can be using a paused zone. */
+static uint64_t release_from(tr_heap *heap, tr_zone *zone, bool exact, uint64_t kept_serial,
+                             uint64_t wanted_bytes) {
+    uint64_t quiet_epoch = tr_streams_quiet_epoch(&heap->streams, NULL);
+    release job = {heap, zone->paused ? UINT64_MAX : quiet_epoch, exact, kept_serial, wanted_bytes};
     for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         for (int small = 0; small <= 1; small++) {
             tr_extent *leaving = collect(&job, &lane->free[small]);
@@ -224,5 +278,36 @@ void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
             }
         }
     }
-    tr_views_evict_idle(&heap->views, job.quiet_epoch, tr_graphs_baked_in(heap), true);
+    tr_views_evict_idle(&heap->views, quiet_epoch, tr_graphs_baked_in(heap), true);
+    return job.wanted_bytes;
+}
+
+void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
+    release_from(heap, zone, exact, 0, UINT64_MAX);
+}
+
+void tr_pages_release_spare(tr_heap *heap, tr_zone *zone) {
+    release_from(heap, zone, false, tr_graphs_baked_in(heap), UINT64_MAX);
+}
+
+static uint64_t latest_free(const tr_zone *zone) {
+    uint64_t epoch = 0;
+    for (const tr_lane *lane = zone->lanes; lane; lane = lane->next) {
+        epoch = tr_max(epoch, lane->epoch);
+    }
+    return epoch;
+}
+
+void tr_pages_make_way(tr_heap *heap, const tr_zone *taker, uint64_t size_bytes, bool wait) {
+    for (tr_zone *zone = &heap->main; zone && size_bytes; zone = zone->next_tagged) {
+        if (zone == taker || zone->paused || !tr_pages_any_free(zone->lanes)) {
+            continue;
+        }
+        if (wait) {
+            tr_streams_wait(&heap->streams, NULL, latest_free(zone));
+        } else {
+            tr_streams_poll(&heap->streams, NULL, latest_free(zone));
+        }
+        size_bytes = release_from(heap, zone, false, tr_graphs_baked_in(heap), size_bytes);
+    }
 }

@@ -14,6 +14,10 @@ void tr_pages_measure_ceiling(tr_heap *heap, bool now);
 /* Counts and announces one page, or one segment of a backing, as it comes or goes. */
 void tr_pages_account(tr_heap *heap, const tr_lane *lane, bool small, tr_range range, bool added);
 
+/* The part of that which concerns the device's figures and events. */
+void tr_pages_count_on_device(tr_heap *heap, const tr_lane *lane, bool small, tr_range range,
+                              bool added);
+
 /* Adds at least what is missing at the spot, to the lane's free memory for small or large blocks.
  * With `exact`, it adds as little as the device allows. */
 treering_status tr_pages_add(tr_heap *heap, tr_lane *lane, bool small, tr_spot spot, bool exact,
@@ -31,5 +35,10 @@ bool tr_pages_any_free(const tr_lane *lanes);
 /* Releases the whole pages that the zone holds free, as far as all streams have passed them. Unless
  * `exact`, a page stays where a block would otherwise end at a gap that has no room for a guard. */
 void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact);
+/* The same, but pages that a graph may have baked in stay. */
+void tr_pages_release_spare(tr_heap *heap, tr_zone *zone);
+/* Pages cannot move between zones. So before one grows, the main zone and its tagged parts release
+ * up to this much of what they have to spare, after waiting for the streams or not. */
+void tr_pages_make_way(tr_heap *heap, const tr_zone *taker, uint64_t size_bytes, bool wait);
 
 #endif

@@ -38,14 +38,12 @@ static void return_to_lane(tr_heap *heap, tr_extent *block) {
     bool small = block->small;
     uint64_t epoch = block->epoch;
     lane->stream->reference_count--;
-    if (small != tr_is_small(block->requested_bytes)) {
-        tr_usage_shift(&heap->usage, TR_RESERVED_BYTES, small,
-                       tr_block_bytes(block->requested_bytes));
+    tr_heap_count_layout(heap, block, false);
+    if (tr_kind_of(lane)->on_host) {
+        tr_heap_note_spill_freed(heap, epoch);
     }
     if (block->view) {
         block->view->block_count--;
-        heap->views.wasted_bytes -=
-            tr_occupied_bytes(block) - tr_block_bytes(block->requested_bytes);
         block->view->epoch = tr_max(block->view->epoch, epoch);
     }
     for (tr_extent *part = block, *next; part; part = next) {
@@ -57,9 +55,8 @@ static void return_to_lane(tr_heap *heap, tr_extent *block) {
 
 static void complete(tr_heap *heap, tr_extent *block) {
     assert(block->state == TR_EXTENT_PENDING && block->waiting_count == 0);
-    bool small = tr_is_small(block->requested_bytes);
-    tr_usage_remove(&heap->usage, TR_PENDING_BLOCKS, small, 1);
-    tr_usage_remove(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));
+    tr_heap_count_block(heap, block, false);
+    heap->pending_count--;
     tr_heap_announce_completion(heap, block);
     return_to_lane(heap, block);
 }
@@ -96,10 +93,12 @@ void tr_heap_retire(tr_heap *heap, tr_extent *block) {
         return_to_lane(heap, block);
         return;
     }
-    bool small = tr_is_small(block->requested_bytes);
-    tr_usage_add(&heap->usage, TR_PENDING_BLOCKS, small, 1);
-    tr_usage_add(&heap->usage, TR_PENDING_BYTES, small, tr_block_bytes(block->requested_bytes));
+    if (tr_kind_of(block->lane)->on_host) {
+        tr_heap_note_spill_freed(heap, block->epoch);
+    }
     block->state = TR_EXTENT_PENDING;
+    tr_heap_count_block(heap, block, true);
+    heap->pending_count++;
     block->waiting_count = 0;
     while (block->uses) {
         tr_use *use = block->uses;
@@ -109,7 +108,7 @@ void tr_heap_retire(tr_heap *heap, tr_extent *block) {
 }
 
 void tr_finish_pending(tr_heap *heap, bool wait) {
-    if (!tr_usage_now(&heap->usage, TR_PENDING_BLOCKS)) {
+    if (!heap->pending_count) {
         return;
     }
     for (tr_stream *stream = heap->streams.all; stream; stream = stream->next) {

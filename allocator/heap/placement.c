@@ -102,7 +102,15 @@ treering_status tr_place_as_it_is(tr_placement *place) {
     return tr_kind_of(place->lane)->moves_pages ? reuse_other_pages(place, &facts) : TREERING_OK;
 }
 
+/* Where the policy would rather not grow, the free pages of other zones count as the lane's own. */
+static bool wants_way_made(const tr_placement *place) {
+    return place->heap->main.next_tagged && !place->grows && tr_kind_of(place->lane)->moves_pages;
+}
+
 static treering_status grow(tr_placement *place) {
+    if (wants_way_made(place)) {
+        tr_pages_make_way(place->heap, place->lane->zone, spot_for(place).missing_bytes, false);
+    }
     tr_extent *fit = NULL;
     treering_status status =
         tr_kind_of(place->lane)
@@ -150,6 +158,9 @@ static treering_status stitch_or_grow(tr_placement *place) {
             if (spot.missing_bytes <= tr_round_up(missing_bytes, facts.granule_bytes)) {
                 return grow(place);
             }
+            if (wants_way_made(place)) {
+                tr_pages_make_way(heap, lane->zone, missing_bytes, false);
+            }
             tr_extent *joined = NULL;
             spot = tr_arena_find_spot(&lane->arenas[false], NULL, missing_bytes);
             treering_status status = tr_pages_add(heap, lane, false, spot, place->tight, &joined);
@@ -167,6 +178,11 @@ static treering_status stitch_or_grow(tr_placement *place) {
 
 treering_status tr_place_with_driver(tr_placement *place) {
     return place->grows || !may_stitch(place) ? grow(place) : stitch_or_grow(place);
+}
+
+treering_status tr_place_plainly(tr_placement *place) {
+    tr_extent *fit = own_fit(place);
+    return fit ? cut(place, fit) : grow(place);
 }
 
 treering_status tr_place_among_other_size(tr_placement *place) {

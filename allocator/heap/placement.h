@@ -18,8 +18,10 @@ typedef struct tr_placement {
 
 /* In the pages and views that there are. Leaves the block NULL if none serves. */
 treering_status tr_place_as_it_is(tr_placement *place);
-/* After that, in new pages or a new view. This and the next need the context's scope. */
+/* After that, in new pages or a new view. This and the rest need the context's scope. */
 treering_status tr_place_with_driver(tr_placement *place);
+/* In the lane's own free memory, or else in new pages, without a word to the policy. */
+treering_status tr_place_plainly(tr_placement *place);
 /* The last resort: a hole among blocks of the other size. */
 treering_status tr_place_among_other_size(tr_placement *place);
 

@@ -226,6 +226,10 @@ void tr_policy_note_trim(tr_policy *policy, const tr_facts *before, const tr_fac
     tr_budget_note_release(&policy->budget, true, small_bytes);
     tr_budget_note_release(&policy->budget, false,
                            released_bytes - tr_min(small_bytes, released_bytes));
-    policy->peak_used_bytes = after->used_bytes;
-    policy->peak_plain_bytes = after->reserved_bytes;
+    tr_policy_restart_peaks(policy, after);
+}
+
+void tr_policy_restart_peaks(tr_policy *policy, const tr_facts *facts) {
+    policy->peak_used_bytes = facts->used_bytes;
+    policy->peak_plain_bytes = facts->reserved_bytes;
 }

@@ -52,6 +52,9 @@ void tr_policy_note_growth(tr_policy *policy, bool small, uint64_t reserved_byte
 void tr_policy_note_failure(tr_policy *policy, const tr_facts *facts);
 void tr_policy_note_trim(tr_policy *policy, const tr_facts *before, const tr_facts *after);
 
+/* A pause or a resume has changed what is in use, so earlier peaks say nothing of what comes. */
+void tr_policy_restart_peaks(tr_policy *policy, const tr_facts *facts);
+
 /* Whether to grow in place, rather than borrow or stitch. A no counts as spending, so ask once. */
 bool tr_policy_chooses_growth(tr_policy *policy, const tr_facts *facts, const tr_miss *miss);
 /* Whether the lane should borrow all of the request, rather than only what its own pages lack. */

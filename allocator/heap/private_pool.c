@@ -34,6 +34,7 @@ void tr_pool_destroy(treering_pool *pool) {
         link = &(*link)->next;
     }
     *link = pool->next;
+    tr_zone_destroy_tagged(pool->heap, &pool->zone, false);
     tr_zone_unlink(pool->heap, &pool->zone);
     tr_backing_release_all(&pool->zone);
     tr_zone_destroy_lanes(&pool->zone);
@@ -46,7 +47,7 @@ void tr_pool_destroy(treering_pool *pool) {
 }
 
 treering_status tr_pool_forgo_splitting(treering_pool *pool) {
-    if (!pool->no_split && pool->zone.reserved_bytes) {
+    if (!pool->no_split && (pool->zone.reserved_bytes || pool->zone.next_tagged)) {
         return TR_FAIL(TREERING_UNSUPPORTED, "a pool that has been used cannot forgo splitting");
     }
     if (!pool->backing.allocate) {
@@ -58,8 +59,8 @@ treering_status tr_pool_forgo_splitting(treering_pool *pool) {
 }
 
 /* The free extent that holds all of the range, if there is one. */
-static tr_extent *free_extent_at(const treering_pool *pool, uint64_t address, uint64_t size_bytes) {
-    for (const tr_lane *lane = pool->zone.lanes; lane; lane = lane->next) {
+static tr_extent *free_extent_in(const tr_zone *zone, uint64_t address, uint64_t size_bytes) {
+    for (const tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         for (int small = 0; small <= 1; small++) {
             const tr_region *region = lane->arenas[small].regions;
             while (region && address - region->address >= region->size_bytes) {
@@ -77,6 +78,14 @@ static tr_extent *free_extent_at(const treering_pool *pool, uint64_t address, ui
     return NULL;
 }
 
+static tr_extent *free_extent_at(const treering_pool *pool, uint64_t address, uint64_t size_bytes) {
+    tr_extent *extent = NULL;
+    for (const tr_zone *zone = &pool->zone; zone && !extent; zone = zone->next_tagged) {
+        extent = free_extent_in(zone, address, size_bytes);
+    }
+    return extent;
+}
+
 treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t size_bytes,
                               tr_extent **block) {
     tr_heap *heap = pool->heap;
@@ -84,11 +93,14 @@ treering_status tr_pool_claim(treering_pool *pool, uint64_t address, uint64_t si
         tr_finish_pending(heap, true);
     }
     tr_extent *extent = free_extent_at(pool, address, size_bytes);
-    tr_lane *lane = extent ? tr_lane_listing(pool->zone.lanes, extent) : NULL;
+    tr_lane *lane = extent ? tr_lane_listing(extent->region->arena->zone->lanes, extent) : NULL;
     if (!lane || (pool->no_split && extent->address != address)) {
         return TR_FAIL(TREERING_INVALID_POINTER,
                        "%" PRIu64 " bytes at 0x%" PRIx64 " are not free in this pool", size_bytes,
                        address);
+    }
+    if (lane->zone->paused) {
+        return TR_FAIL(TREERING_PAUSED, "that part of the pool is paused");
     }
     if (!tr_slab_reserve(&heap->records, 2)) {
         return TR_NO_HOST_MEMORY();
@@ -121,8 +133,12 @@ void tr_pools_trim(tr_heap *heap, tr_trim_scope scope) {
         if (!is_due(pool, scope)) {
             continue;
         }
-        pool->zone.kind->shrink(heap, &pool->zone, scope == TR_TRIM_ALL_EXACTLY);
-        if (pool->released && pool->zone.reserved_bytes == 0) {
+        uint64_t kept_bytes = 0;
+        for (tr_zone *zone = &pool->zone; zone; zone = zone->next_tagged) {
+            zone->kind->shrink(heap, zone, scope == TR_TRIM_ALL_EXACTLY);
+            kept_bytes += zone->reserved_bytes;
+        }
+        if (pool->released && kept_bytes == 0) {
             tr_pool_destroy(pool);
         }
     }

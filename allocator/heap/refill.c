@@ -1,7 +1,6 @@
 #include "refill.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "borrow.h"
 #include "facts.h"
@@ -105,14 +104,13 @@ static treering_status give_up(const tr_placement *place) {
     tr_heap *heap = place->heap;
     tr_facts facts = tr_heap_facts(heap);
     tr_policy_note_failure(&heap->policy, &facts);
-    char cause[160];
-    (void)snprintf(cause, sizeof cause, "%s", treering_last_error());
+    tr_message cause = tr_copy_error();
     return TR_FAIL(TREERING_OUT_OF_MEMORY,
                    "device %d has no room for %" PRIu64 " bytes, with %" PRIu64
                    " allocated and %" PRIu64 " reserved: %s",
                    heap->vmm.context.ordinal, place->size_bytes,
                    tr_usage_now(&heap->usage, TR_ALLOCATED_BYTES),
-                   tr_usage_now(&heap->usage, TR_RESERVED_BYTES), cause);
+                   tr_usage_now(&heap->usage, TR_RESERVED_BYTES), cause.text);
 }
 
 treering_status tr_heap_refill(tr_heap *heap, tr_lane *lane, uint64_t size_bytes,

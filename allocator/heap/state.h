@@ -3,6 +3,7 @@
 #define TR_STATE_H
 
 #include <treering/internal/events.h>
+#include <treering/pause.h>
 #include <treering/pool.h>
 
 #include "error.h"
@@ -47,6 +48,8 @@ typedef struct tr_kind {
     bool moves_pages;
     /* The device's capacity bounds it, so a request that exceeds that needs no trying. */
     bool bounded_by_device;
+    /* It counts against the spill limit, and not as memory of the device. */
+    bool on_host;
     /* Makes a free extent of the lane that holds the size. With `exact`, adds as little as it can.
      */
     treering_status (*grow)(tr_heap *heap, tr_lane *lane, uint64_t size_bytes, bool exact,
@@ -60,9 +63,21 @@ struct tr_zone {
     const tr_kind *kind;
     tr_lane *lanes;
     treering_pool *pool; /* its owner, if any */
-    uint64_t reserved_bytes;
-    tr_zone *next;
+    treering_tag tag;
+    bool paused;
+    uint64_t reserved_bytes; /* on the device or not */
+    tr_zone *next;           /* of all the heap's zones */
+    tr_zone *next_tagged;    /* the main zone and each pool's head a list of their tagged parts */
 };
+
+static inline bool tr_is_on_device(const tr_zone *zone) {
+    return !zone->paused && !zone->kind->on_host;
+}
+
+/* One for all the heaps of an allocator. */
+typedef struct tr_spill_allowance {
+    _Atomic uint64_t limit_bytes, used_bytes;
+} tr_spill_allowance;
 
 static inline const tr_kind *tr_kind_of(const tr_lane *lane) {
     return lane->zone->kind;
@@ -83,13 +98,18 @@ typedef void tr_listener(tr_heap *heap, treering_event event);
 
 struct tr_heap {
     tr_slab records;
-    tr_lane *recent_lane; /* of a permanent stream, in the main zone; never NULL */
+    tr_lane *recent_lane;   /* of a permanent stream, in the main zone; never NULL */
+    CUstream recent_handle; /* that stream's, unless the next request must take the slow path */
     tr_usage usage;
     tr_streams streams;
 
     tr_zone main; /* serves plain requests, and heads the list of all zones */
     tr_lane *default_lane;
     treering_pool *pools;
+    tr_zone spill;
+    tr_spill_allowance *spill_allowance;
+    uint64_t spill_freed_epoch; /* of the latest free there whose pages have yet to go; or 0 */
+    size_t pending_count;       /* blocks, on the device or not */
     tr_slab uses;
     tr_views views;
     uint64_t survey_count;
@@ -103,6 +123,23 @@ struct tr_heap {
     tr_listener *listen;
     tr_vmm vmm;
 };
+
+static inline treering_event tr_event_in(const tr_lane *lane, treering_event_kind kind,
+                                         uint64_t address, uint64_t size_bytes) {
+    return (treering_event){.kind = kind,
+                            .address = address,
+                            .size_bytes = size_bytes,
+                            .stream = lane->stream->handle,
+                            .pool = lane->zone->pool,
+                            .tag = lane->zone->tag,
+                            .off_device = !tr_is_on_device(lane->zone)};
+}
+
+/* Sends requests down the slow path until the host pages have gone. No stream has this handle. */
+static inline void tr_heap_note_spill_freed(tr_heap *heap, uint64_t epoch) {
+    heap->spill_freed_epoch = tr_max(heap->spill_freed_epoch, epoch);
+    heap->recent_handle = (CUstream)heap;
+}
 
 /* Small blocks have pages of their own, so that one that survives pins no large page. */
 TR_INLINE bool tr_is_small(uint64_t size_bytes) {

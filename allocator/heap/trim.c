@@ -4,18 +4,27 @@
 #include "facts.h"
 #include "fences.h"
 #include "graphs.h"
+#include "lanes.h"
 #include "pages.h"
 #include "pending.h"
 #include "private_pool.h"
+#include "spill.h"
 
 static void release_from_heap(tr_heap *heap, bool exact) {
     tr_views_evict_idle(&heap->views, tr_streams_quiet_epoch(&heap->streams, NULL),
                         tr_graphs_baked_in(heap), false);
-    tr_pages_release_quiet(heap, &heap->main, exact);
+    for (tr_zone *zone = &heap->main; zone; zone = zone->next_tagged) {
+        zone->kind->shrink(heap, zone, exact);
+    }
 }
 
 static bool has_anything_to_release(const tr_heap *heap) {
-    return tr_usage_now(&heap->usage, TR_PENDING_BLOCKS) || tr_pages_any_free(heap->main.lanes) ||
+    for (const tr_zone *zone = &heap->main; zone; zone = zone->next_tagged) {
+        if (tr_pages_any_free(zone->lanes)) {
+            return true;
+        }
+    }
+    return heap->pending_count || tr_pages_any_free(heap->spill.lanes) ||
            tr_pools_can_trim(heap, TR_TRIM_ALL);
 }
 
@@ -36,6 +45,14 @@ treering_status tr_trim(tr_heap *heap) {
         tr_graphs_forget_released(heap);
         release_from_heap(heap, false);
         tr_pools_trim(heap, TR_TRIM_ALL);
+        tr_spill_trim(heap);
+    }
+    /* Empty zones let go of their streams, unless a graph may have baked in their addresses. */
+    if (!tr_graphs_baked_in(heap)) {
+        tr_zone_destroy_tagged(heap, &heap->main, true);
+        if (!heap->spill.reserved_bytes) {
+            tr_zone_destroy_lanes(&heap->spill);
+        }
     }
     tr_forget_unused_streams(heap, heap->recent_lane->stream);
     tr_vmm_retry_refused(&heap->vmm);
@@ -82,8 +99,7 @@ void tr_trim_for_request(tr_heap *heap) {
     tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
     release_from_heap(heap, true);
     tr_views_unreserve_retired(&heap->views);
-    for (tr_lane *lane = heap->main.lanes; lane; lane = lane->next) {
-        tr_arena_drop_empty_regions(&lane->arenas[false]);
-        tr_arena_drop_empty_regions(&lane->arenas[true]);
+    for (tr_zone *zone = &heap->main; zone; zone = zone->next_tagged) {
+        tr_zone_drop_empty_regions(zone);
     }
 }

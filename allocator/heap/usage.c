@@ -14,6 +14,21 @@ void tr_usage_note_active_peak(tr_usage *usage) {
     note_joint_peak(&usage->meters[TR_PENDING_BYTES], &usage->meters[TR_ALLOCATED_BYTES]);
 }
 
+void tr_usage_note_all_time_peaks(tr_usage *usage) {
+    usage->all_time_peak_reserved_bytes =
+        tr_max(usage->all_time_peak_reserved_bytes, tr_usage_now(usage, TR_RESERVED_BYTES));
+    usage->all_time_peak_paused_bytes =
+        tr_max(usage->all_time_peak_paused_bytes, tr_usage_now(usage, TR_PAUSED_BYTES));
+    usage->all_time_peak_spilled_bytes =
+        tr_max(usage->all_time_peak_spilled_bytes, tr_usage_now(usage, TR_SPILLED_BYTES));
+}
+
+void tr_usage_restart_all_time_peaks(tr_usage *usage) {
+    usage->all_time_peak_reserved_bytes = usage->all_time_peak_paused_bytes =
+        usage->all_time_peak_spilled_bytes = 0;
+    tr_usage_note_all_time_peaks(usage);
+}
+
 void tr_usage_set(tr_usage *usage, enum tr_quantity quantity, bool small, uint64_t amount) {
     uint64_t current = usage->meters[quantity].of[tr_size_kind(small)].current;
     if (amount > current) {
@@ -56,6 +71,10 @@ void tr_usage_read(const tr_usage *usage, treering_stats *stats) {
     }
     stats->stitched_allocations = usage->stitched_allocations;
     stats->all_time_peak_reserved_bytes = usage->all_time_peak_reserved_bytes;
+    stats->paused_bytes = read_meter(&meters[TR_PAUSED_BYTES].of[TREERING_ALL]);
+    stats->spilled_bytes = read_meter(&meters[TR_SPILLED_BYTES].of[TREERING_ALL]);
+    stats->all_time_peak_paused_bytes = usage->all_time_peak_paused_bytes;
+    stats->all_time_peak_spilled_bytes = usage->all_time_peak_spilled_bytes;
     stats->retries = usage->retries;
     stats->out_of_memory_count = usage->out_of_memory_count;
 }

@@ -27,13 +27,15 @@ enum tr_quantity {
     TR_PAGES,
     TR_STRANDED_RANGES,
     TR_STRANDED_BYTES,
+    TR_PAUSED_BYTES,
+    TR_SPILLED_BYTES,
     TR_QUANTITY_COUNT
 };
 
 typedef struct tr_usage {
     tr_meters meters[TR_QUANTITY_COUNT];
     uint64_t stitched_allocations, retries, out_of_memory_count;
-    uint64_t all_time_peak_reserved_bytes;
+    uint64_t all_time_peak_reserved_bytes, all_time_peak_paused_bytes, all_time_peak_spilled_bytes;
     uint64_t banked_large_bytes; /* allocated in large blocks before the totals were reset */
 } tr_usage;
 
@@ -86,6 +88,8 @@ static inline void tr_usage_shift(tr_usage *usage, enum tr_quantity quantity, bo
 
 /* Needed after an allocation while blocks are pending. */
 void tr_usage_note_active_peak(tr_usage *usage);
+void tr_usage_note_all_time_peaks(tr_usage *usage);
+void tr_usage_restart_all_time_peaks(tr_usage *usage);
 void tr_usage_set(tr_usage *usage, enum tr_quantity quantity, bool small, uint64_t amount);
 void tr_usage_read(const tr_usage *usage, treering_stats *stats);
 void tr_usage_reset_peaks(tr_usage *usage);

@@ -1,5 +1,6 @@
 #include "arena.h"
 
+#include "copies.h"
 #include "error.h"
 #include "host.h"
 
@@ -121,28 +122,25 @@ tr_spot tr_arena_find_spot(const tr_arena *arena, const tr_free_index *free, uin
     return best;
 }
 
-static size_t count_pages(const tr_region *region, uint64_t start, uint64_t end) {
-    size_t count = 0;
-    for (uint64_t at = start; at < end; at = tr_page_end(tr_page_at(region, at))) {
-        count++;
-    }
-    return count;
-}
-
 /* They must not be mapped. */
 static void release_pages(tr_region *region, uint64_t start, uint64_t end) {
     while (start < end) {
         tr_page *page = tr_page_at(region, start);
         start = tr_page_end(page);
-        tr_vmm_release(region->arena->vmm, page->handle);
+        if (!region->arena->paused) {
+            tr_vmm_release(region->arena->vmm, page->handle);
+        }
         point_granules_at(region, page, NULL);
         region->mapped_bytes -= page->size_bytes;
         tr_host_free(page, sizeof *page);
     }
+    tr_copies_drop_unneeded(region->arena->vmm, region);
 }
 
 static void unmap_pages(const tr_region *region, uint64_t start, uint64_t end) {
-    tr_vmm_unmap(region->arena->vmm, start, end - start, count_pages(region, start, end));
+    if (!region->arena->paused) {
+        tr_vmm_unmap(region->arena->vmm, start, end - start, tr_count_pages(region, start, end));
+    }
 }
 
 static treering_status create_page(tr_region *region, uint64_t address, uint64_t size_bytes) {
@@ -152,7 +150,7 @@ static treering_status create_page(tr_region *region, uint64_t address, uint64_t
     if (!page) {
         return TR_NO_HOST_MEMORY();
     }
-    treering_status status = tr_vmm_create(vmm, size_bytes, &page->handle);
+    treering_status status = tr_vmm_create(vmm, region->arena->on_host, size_bytes, &page->handle);
     if (status) {
         tr_host_free(page, sizeof *page);
         return status;
@@ -166,25 +164,9 @@ static treering_status create_page(tr_region *region, uint64_t address, uint64_t
     return TREERING_OK;
 }
 
-static treering_status map_pages(const tr_region *region, uint64_t start, uint64_t end) {
-    tr_vmm *vmm = region->arena->vmm;
-    treering_status status = TREERING_OK;
-    uint64_t mapped_end = start;
-    while (mapped_end < end && !status) {
-        const tr_page *page = tr_page_at(region, mapped_end);
-        status = tr_vmm_map(vmm, mapped_end, page->size_bytes, page->handle);
-        mapped_end += status ? 0 : page->size_bytes;
-    }
-    if (status ||
-        (status = tr_vmm_grant(vmm, start, end - start, count_pages(region, start, end)))) {
-        unmap_pages(region, start, mapped_end);
-    }
-    return status;
-}
-
 treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *growth,
                               tr_extent **extent) {
-    assert(!gap || gap->index == &arena->gaps);
+    assert(!arena->paused && (!gap || gap->index == &arena->gaps));
     assert(growth->size_bytes > 0 && growth->page_bytes > 0);
     if (!tr_slab_reserve(arena->records, 2)) {
         return TR_NO_HOST_MEMORY();
@@ -203,7 +185,7 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
         status = create_page(gap->region, created_end, page_bytes);
         created_end += status ? 0 : page_bytes;
     }
-    if (status || (status = map_pages(gap->region, gap->address, end))) {
+    if (status || (status = tr_map_pages(arena->vmm, gap->region, gap->address, end))) {
         release_pages(gap->region, gap->address, created_end);
         return status;
     }
@@ -249,27 +231,15 @@ void tr_arena_remove_segment(tr_arena *arena, tr_extent *extent) {
     drop_region(arena, extent->region);
 }
 
-/* The next stretch of mapped addresses from `start` on; empty when there is none. */
-static tr_range next_mapped(const tr_region *region, uint64_t start) {
-    uint64_t limit = region->address + region->size_bytes;
-    while (start < limit && !tr_page_at(region, start)) {
-        start += UINT64_C(1) << region->granule_bits;
-    }
-    uint64_t end = start;
-    while (end < limit && tr_page_at(region, end)) {
-        end = tr_page_end(tr_page_at(region, end));
-    }
-    return (tr_range){start, end};
-}
-
 treering_status tr_arena_grant(tr_arena *arena) {
     treering_status status = TREERING_OK;
-    for (const tr_region *region = arena->regions; region; region = region->next) {
+    for (const tr_region *region = arena->regions; region && !arena->paused;
+         region = region->next) {
         tr_range mapped = {.end = region->address};
         while (!status && region->pages &&
-               tr_range_bytes(mapped = next_mapped(region, mapped.end))) {
+               tr_range_bytes(mapped = tr_next_pages(region, mapped.end, tr_region_end(region)))) {
             status = tr_vmm_grant(arena->vmm, mapped.start, tr_range_bytes(mapped),
-                                  count_pages(region, mapped.start, mapped.end));
+                                  tr_count_pages(region, mapped.start, mapped.end));
         }
         for (const tr_extent *guard = region->first; guard && !status; guard = guard->after) {
             if (guard->state == TR_EXTENT_GUARD) {
@@ -308,12 +278,13 @@ void tr_arena_destroy(tr_arena *arena) {
     while (arena->regions) {
         tr_region *region = arena->regions;
         for (const tr_extent *guard = region->first; guard; guard = guard->after) {
-            if (guard->state == TR_EXTENT_GUARD) {
+            if (guard->state == TR_EXTENT_GUARD && !arena->paused) {
                 tr_vmm_unmap(arena->vmm, guard->address, guard->size_bytes, 1);
             }
         }
         tr_range mapped = {.end = region->address};
-        while (region->pages && tr_range_bytes(mapped = next_mapped(region, mapped.end))) {
+        while (region->pages &&
+               tr_range_bytes(mapped = tr_next_pages(region, mapped.end, tr_region_end(region)))) {
             unmap_pages(region, mapped.start, mapped.end);
             release_pages(region, mapped.start, mapped.end);
         }

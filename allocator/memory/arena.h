@@ -14,6 +14,8 @@ typedef struct tr_arena {
     tr_vmm *vmm;
     tr_slab *records;
     struct tr_zone *zone; /* its owner, which it never follows */
+    bool on_host;         /* its pages are host memory */
+    bool paused;          /* its pages and guards are only records; see arena_pause.h */
     tr_region *regions;
     tr_free_index gaps; /* the unmapped extents that it may fill */
 } tr_arena;

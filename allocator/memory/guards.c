@@ -45,7 +45,9 @@ treering_status tr_guard_add(tr_extent *gap) {
     if (!tr_slab_reserve(arena->records, 1)) {
         return TR_NO_HOST_MEMORY();
     }
-    treering_status status = tr_vmm_alias(arena->vmm, gap->address, page->size_bytes, page->handle);
+    treering_status status =
+        arena->paused ? TREERING_OK
+                      : tr_vmm_alias(arena->vmm, gap->address, page->size_bytes, page->handle);
     if (!status) {
         tr_extent_take_front(arena->records, gap, page->size_bytes)->state = TR_EXTENT_GUARD;
     }
@@ -55,7 +57,9 @@ treering_status tr_guard_add(tr_extent *gap) {
 void tr_guard_remove(tr_extent *guard) {
     assert(guard->state == TR_EXTENT_GUARD);
     tr_arena *arena = guard->region->arena;
-    tr_vmm_unmap(arena->vmm, guard->address, guard->size_bytes, 1);
+    if (!arena->paused) {
+        tr_vmm_unmap(arena->vmm, guard->address, guard->size_bytes, 1);
+    }
     guard->state = TR_EXTENT_UNMAPPED;
     tr_extent_list(arena->records, &arena->gaps, guard);
 }

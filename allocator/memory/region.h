@@ -14,8 +14,8 @@ typedef struct tr_page {
     /* The free extents that hold its first and last byte, as of the survey with this number. */
     uint64_t survey;
     tr_extent *free_at_start, *free_at_end;
-    CUmemGenericAllocationHandle handle;
-    bool leaving; /* about to be released, so views must let go of it */
+    CUmemGenericAllocationHandle handle; /* 0 while its arena is paused */
+    bool leaving;                        /* about to be released, so views must let go of it */
 } tr_page;
 
 typedef struct tr_region {
@@ -27,6 +27,7 @@ typedef struct tr_region {
     tr_extent *first;
     tr_page **pages; /* by granule; NULL in a segment that a pool's backing supplied */
     unsigned granule_bits;
+    struct tr_copy *copies; /* see copies.h */
     struct tr_arena *arena;
     struct tr_region *next;
 } tr_region;
@@ -38,6 +39,10 @@ static inline tr_page *tr_page_at(const tr_region *region, uint64_t address) {
 
 static inline uint64_t tr_page_end(const tr_page *page) {
     return page->address + page->size_bytes;
+}
+
+static inline uint64_t tr_region_end(const tr_region *region) {
+    return region->address + region->size_bytes;
 }
 
 typedef struct tr_range {
@@ -57,5 +62,11 @@ static inline tr_range tr_inner_pages(const tr_extent *extent) {
 static inline uint64_t tr_range_bytes(tr_range range) {
     return range.end > range.start ? range.end - range.start : 0;
 }
+
+size_t tr_count_pages(const tr_region *region, uint64_t start, uint64_t end);
+/* The first stretch of pages from `start` on, up to `limit`; empty when there is none. */
+tr_range tr_next_pages(const tr_region *region, uint64_t start, uint64_t limit);
+/* Maps a stretch of pages at home and opens it, or does nothing. Needs the context's scope. */
+treering_status tr_map_pages(tr_vmm *vmm, const tr_region *region, uint64_t start, uint64_t end);
 
 #endif

@@ -27,6 +27,7 @@ static tr_view *describe(const tr_run *runs, size_t run_count) {
     if (!view) {
         return NULL;
     }
+    view->zone = runs->region->arena->zone;
     view->run_count = run_count;
     view->slots = (tr_slot *)(view->runs + run_count);
     for (size_t i = 0; i < run_count; i++) {
@@ -45,9 +46,12 @@ static uint64_t address_bytes(const tr_view *view) {
     return view->size_bytes + view->slots[view->slot_count - 1].size_bytes;
 }
 
-static treering_status add_guard(tr_vmm *vmm, tr_slot *slot, uint64_t address) {
+static treering_status add_guard(tr_vmm *vmm, const tr_view *view, tr_slot *slot,
+                                 uint64_t address) {
     assert(slot->page && !slot->guarded);
-    treering_status status = tr_vmm_alias(vmm, address, slot->size_bytes, slot->page->handle);
+    treering_status status = view->paused
+                                 ? TREERING_OK
+                                 : tr_vmm_alias(vmm, address, slot->size_bytes, slot->page->handle);
     slot->guarded = !status;
     return status;
 }
@@ -66,22 +70,31 @@ bool tr_view_covers(const tr_view *view, uint64_t end_offset_bytes) {
            (is_last ? slot->guarded : slot[1].size_bytes >= slot->size_bytes);
 }
 
-static treering_status map_slots(tr_vmm *vmm, tr_view *view, uint64_t end_offset_bytes) {
+/* Maps and opens neighbouring slots, or does nothing. */
+static treering_status map_slots(tr_vmm *vmm, const tr_slot *slots, size_t slot_count,
+                                 uint64_t address) {
     treering_status status = TREERING_OK;
     uint64_t mapped_bytes = 0;
     size_t mapped_count = 0;
-    for (; mapped_count < view->slot_count; mapped_count++) {
-        const tr_page *page = view->slots[mapped_count].page;
-        if ((status =
-                 tr_vmm_map(vmm, view->address + mapped_bytes, page->size_bytes, page->handle))) {
+    for (; mapped_count < slot_count; mapped_count++) {
+        const tr_page *page = slots[mapped_count].page;
+        if ((status = tr_vmm_map(vmm, address + mapped_bytes, page->size_bytes, page->handle))) {
             break;
         }
         mapped_bytes += page->size_bytes;
     }
-    if (status || (status = tr_vmm_grant(vmm, view->address, mapped_bytes, mapped_count)) ||
-        (!tr_view_covers(view, end_offset_bytes) &&
-         (status = add_guard(vmm, &view->slots[mapped_count - 1], view->address + mapped_bytes)))) {
-        tr_vmm_unmap(vmm, view->address, mapped_bytes, mapped_count);
+    if (status || (status = tr_vmm_grant(vmm, address, mapped_bytes, mapped_count))) {
+        tr_vmm_unmap(vmm, address, mapped_bytes, mapped_count);
+    }
+    return status;
+}
+
+static treering_status map_view(tr_vmm *vmm, tr_view *view, uint64_t end_offset_bytes) {
+    treering_status status = map_slots(vmm, view->slots, view->slot_count, view->address);
+    if (!status && !tr_view_covers(view, end_offset_bytes) &&
+        (status = add_guard(vmm, view, &view->slots[view->slot_count - 1],
+                            view->address + view->size_bytes))) {
+        tr_vmm_unmap(vmm, view->address, view->size_bytes, view->slot_count);
     }
     return status;
 }
@@ -94,7 +107,7 @@ treering_status tr_views_add(tr_views *views, const tr_run *runs, size_t run_cou
         return TR_NO_HOST_MEMORY();
     }
     treering_status status = tr_vmm_reserve(views->vmm, address_bytes(view), &view->address);
-    if (!status && (status = map_slots(views->vmm, view, end_offset_bytes))) {
+    if (!status && (status = map_view(views->vmm, view, end_offset_bytes))) {
         tr_vmm_unreserve(views->vmm, view->address, address_bytes(view));
     }
     if (status) {
@@ -143,12 +156,19 @@ static uint64_t stretch_address(const tr_view *view, const stretch *at) {
     return view->address + at->end_offset - at->size_bytes;
 }
 
+static void unmap(tr_vmm *vmm, const tr_view *view, uint64_t address, uint64_t size_bytes,
+                  size_t slot_count) {
+    if (!view->paused) {
+        tr_vmm_unmap(vmm, address, size_bytes, slot_count);
+    }
+}
+
 static void unmap_guards(tr_vmm *vmm, tr_view *view, bool only_leaving) {
     uint64_t end = view->address;
     for (tr_slot *slot = view->slots; slot < view->slots + view->slot_count; slot++) {
         end += slot->size_bytes;
         if (slot->guarded && is_wanted(slot, only_leaving)) {
-            tr_vmm_unmap(vmm, end, slot->size_bytes, 1);
+            unmap(vmm, view, end, slot->size_bytes, 1);
             slot->guarded = false;
         }
     }
@@ -158,14 +178,15 @@ static void unmap_slots(tr_vmm *vmm, tr_view *view, bool only_leaving) {
     unmap_guards(vmm, view, only_leaving);
     for (stretch at = {0}; next_stretch(view, only_leaving, &at);) {
         tr_slot *first = &view->slots[at.end_slot - at.slot_count];
-        tr_vmm_unmap(vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
+        unmap(vmm, view, stretch_address(view, &at), at.size_bytes, at.slot_count);
         for (size_t i = 0; i < at.slot_count; i++) {
             first[i].page = NULL;
         }
         view->torn = true;
         if (view->block_count && first > view->slots && first[-1].page &&
             first[-1].size_bytes <= first->size_bytes) {
-            (void)add_guard(vmm, first - 1, stretch_address(view, &at)); /* Leaving cannot fail. */
+            (void)add_guard(vmm, view, first - 1,
+                            stretch_address(view, &at)); /* Leaving cannot fail. */
         }
     }
 }
@@ -237,10 +258,66 @@ void tr_views_drop_leaving_pages(tr_views *views) {
     }
 }
 
+/* Unmaps the stretches that end by the given slot, and leaves their records. */
+static void give_up_stretches(tr_vmm *vmm, const tr_view *view, size_t end_slot) {
+    for (stretch at = {0}; next_stretch(view, false, &at) && at.end_slot <= end_slot;) {
+        const tr_slot *last = &view->slots[at.end_slot - 1];
+        if (last->guarded) {
+            tr_vmm_unmap(vmm, view->address + at.end_offset, last->size_bytes, 1);
+        }
+        tr_vmm_unmap(vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
+    }
+}
+
+void tr_views_pause(tr_views *views, const struct tr_zone *zone, uint64_t kept_serial) {
+    for (tr_view *view = views->oldest, *next; view; view = next) {
+        next = view->next;
+        if (view->zone != zone || view->paused) {
+            continue;
+        }
+        if (is_idle(view, kept_serial)) {
+            tr_views_evict(views, view);
+        } else {
+            give_up_stretches(views->vmm, view, view->slot_count);
+            view->paused = true;
+        }
+    }
+}
+
+static treering_status resume_view(tr_vmm *vmm, tr_view *view) {
+    for (stretch at = {0}; next_stretch(view, false, &at);) {
+        size_t first_slot = at.end_slot - at.slot_count;
+        const tr_slot *last = &view->slots[at.end_slot - 1];
+        treering_status status =
+            map_slots(vmm, &view->slots[first_slot], at.slot_count, stretch_address(view, &at));
+        if (!status && last->guarded &&
+            (status = tr_vmm_alias(vmm, view->address + at.end_offset, last->size_bytes,
+                                   last->page->handle))) {
+            tr_vmm_unmap(vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
+        }
+        if (status) {
+            give_up_stretches(vmm, view, first_slot);
+            return status;
+        }
+    }
+    view->paused = false;
+    return TREERING_OK;
+}
+
+treering_status tr_views_resume(tr_views *views, const struct tr_zone *zone) {
+    treering_status status = TREERING_OK;
+    for (tr_view *view = views->oldest; view && !status; view = view->next) {
+        if (view->zone == zone && view->paused) {
+            status = resume_view(views->vmm, view);
+        }
+    }
+    return status;
+}
+
 treering_status tr_views_grant(tr_views *views) {
     treering_status status = TREERING_OK;
     for (const tr_view *view = views->oldest; view; view = view->next) {
-        for (stretch at = {0}; !status && next_stretch(view, false, &at);) {
+        for (stretch at = {0}; !status && !view->paused && next_stretch(view, false, &at);) {
             status =
                 tr_vmm_grant(views->vmm, stretch_address(view, &at), at.size_bytes, at.slot_count);
             const tr_slot *last = &view->slots[at.end_slot - 1];

@@ -28,7 +28,9 @@ typedef struct tr_view {
     struct tr_view *next;
     uint64_t size_bytes;
     size_t run_count;
-    bool torn; /* has lost a page: its runs are stale, and it takes no new block */
+    bool torn;                  /* has lost a page: its runs are stale, and it takes no new block */
+    bool paused;                /* its slots and guards are only records */
+    const struct tr_zone *zone; /* of its pages; only ever compared */
     uint64_t address;
     size_t block_count; /* live or pending */
     uint64_t epoch;     /* of its latest free */
@@ -69,6 +71,11 @@ void tr_views_unreserve_retired(tr_views *views);
 
 /* Unmaps the pages that are leaving. They must be free and untouched by queued work. */
 void tr_views_drop_leaving_pages(tr_views *views);
+/* As tr_arena_pause and tr_arena_resume, for the views of one zone, whose arenas must have their
+ * pages. Idle views are evicted instead. A failure leaves some resumed. */
+void tr_views_pause(tr_views *views, const struct tr_zone *zone, uint64_t kept_serial);
+treering_status tr_views_resume(tr_views *views, const struct tr_zone *zone);
+
 treering_status tr_views_grant(tr_views *views);
 void tr_views_destroy(tr_views *views);
 

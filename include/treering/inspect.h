@@ -25,7 +25,8 @@ typedef struct treering_gauge {
     uint64_t removed;
 } treering_gauge;
 
-/* Covers the device's heap and its pools. Gauges are indexed by treering_size_kind. */
+/* Covers the device's heap and its pools. Gauges are indexed by treering_size_kind. Blocks that are
+ * paused or spilled are not on the device, and count only in the fields that name them. */
 typedef struct treering_stats {
     treering_gauge blocks[TREERING_KIND_COUNT];
     treering_gauge requested_bytes[TREERING_KIND_COUNT];
@@ -52,7 +53,13 @@ typedef struct treering_stats {
     uint64_t waits;                        /* times that the host waited for one stream */
     uint64_t device_synchronizations;      /* times that it waited for the whole device */
     uint64_t all_time_peak_reserved_bytes; /* outlasts treering_reset_peaks */
-    uint64_t future[48];                   /* set to 0; later releases put new fields here */
+    treering_gauge paused_bytes;           /* of live blocks, rounded as allocated_bytes is */
+    treering_gauge spilled_bytes;
+    uint64_t saved_bytes;          /* pinned host memory that holds the contents of paused pages */
+    uint64_t spill_reserved_bytes; /* host pages */
+    uint64_t all_time_peak_paused_bytes;
+    uint64_t all_time_peak_spilled_bytes;
+    uint64_t future[36]; /* set to 0; later releases put new fields here */
 } treering_stats;
 
 /* All zeros, but for the limit and host_bytes, for a device that has not been used. */
@@ -66,13 +73,15 @@ TREERING_API treering_status treering_reset_totals(treering_allocator *allocator
 typedef enum treering_span_state {
     TREERING_SPAN_FREE = 0,
     TREERING_SPAN_LIVE = 1,
-    TREERING_SPAN_PENDING = 2 /* freed, and still waiting for a recorded stream */
+    TREERING_SPAN_PENDING = 2, /* freed, and still waiting for a recorded stream */
+    TREERING_SPAN_PAUSED = 3,  /* a live block that has no pages for now; see pause.h */
+    TREERING_SPAN_SPILLED = 4  /* a live block in host memory; see spill.h */
 } treering_span_state;
 
 typedef struct treering_span {
     uint64_t address;
     uint64_t size_bytes;
-    uint64_t requested_bytes; /* this, generation and site are 0 unless the span is live */
+    uint64_t requested_bytes; /* this, generation and site are 0 unless it is a live block */
     treering_stream stream;
     treering_pool *pool;
     uint32_t generation;
@@ -81,11 +90,13 @@ typedef struct treering_span {
     bool small; /* lies among the blocks that are kept apart for being small */
     bool stitched;
     bool starts_segment; /* otherwise it begins where the span before it ended */
-    uint64_t future[2];  /* set to 0; later releases put new fields here */
+    uint32_t tag;        /* a treering_tag, or 0 */
+    uint64_t future[1];  /* set to 0; later releases put new fields here */
 } treering_span;
 
 /* Visits every reserved byte once. A stitched block is a segment of its own, and its bytes are
- * left out where else they are mapped. The visitor must not call the allocator. */
+ * left out where else they are mapped. Paused and spilled blocks are visited too, each as a
+ * segment of its own. The visitor must not call the allocator. */
 typedef void treering_visitor(void *context, const treering_span *span);
 TREERING_API treering_status treering_walk(treering_allocator *allocator, int device,
                                            treering_visitor *visit, void *context);

@@ -1,6 +1,6 @@
 /* treering: a CUDA caching allocator on the driver's virtual memory API.
  *
- * This header is what most programs need. inspect.h, pool.h and share.h add the rest. A program
+ * This header is what most programs need. The others in this folder add the rest. A program
  * built against these works with every later release; that does not hold for internal/.
  *
  * Every function but treering_destroy is thread-safe, and none needs a current CUDA context or
@@ -44,7 +44,9 @@ typedef enum treering_status {
     TREERING_UNSUPPORTED = 7, /* such as a device whose virtual memory API is missing or broken */
     TREERING_DRIVER_ERROR = 8,
     TREERING_FORKED = 9, /* the device was in use before fork(), so this process cannot use it */
-    TREERING_CORRUPT = 10
+    TREERING_CORRUPT = 10,
+    TREERING_PAUSED = 11, /* the memory is of a tag that is paused */
+    TREERING_BUSY = 12    /* not while a capture is under way, or another process has the memory */
 } treering_status;
 
 /* Describes the calling thread's last failure. Valid until its next one. */

@@ -169,8 +169,8 @@ BUGS = (
     Bug(
         "unlock the device before a free is finished",
         "api/blocks.c",
-        "tr_heap_free(&device->heap, block); tr_device_leave(device);",
-        "tr_device_leave(device); tr_heap_free(&device->heap, block);",
+        "tr_heap_free_plain(&device->heap, block); tr_device_leave(device);",
+        "tr_device_leave(device); tr_heap_free_plain(&device->heap, block);",
         "threads",
     ),
 )

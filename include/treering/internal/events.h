@@ -17,7 +17,7 @@ typedef enum treering_event_kind {
     TREERING_EVENT_FREE_COMPLETED, /* at once, unless the block was recorded on other streams */
     TREERING_EVENT_RECORD_STREAM,
     TREERING_EVENT_STREAM_IDLE, /* all that the stream had freed was seen to be finished */
-    TREERING_EVENT_MAP,         /* physical memory was added at this address */
+    TREERING_EVENT_MAP,         /* device memory was added at this address */
     TREERING_EVENT_UNMAP,
     TREERING_EVENT_OUT_OF_MEMORY,
     TREERING_EVENT_TRIM,
@@ -27,7 +27,12 @@ typedef enum treering_event_kind {
     /* treering_walk stops, or starts, showing bytes at this address. They come just before a
      * stitched block's ALLOC, and just after its FREE_COMPLETED. Reserved bytes do not change. */
     TREERING_EVENT_MOVE_OUT,
-    TREERING_EVENT_MOVE_IN
+    TREERING_EVENT_MOVE_IN,
+    /* One for each tag whose state has changed, after the UNMAP or MAP of its pages. Device is -1.
+     */
+    TREERING_EVENT_PAUSE,
+    TREERING_EVENT_PAUSE_DISCARDING,
+    TREERING_EVENT_RESUME
 } treering_event_kind;
 
 typedef struct treering_event {
@@ -41,6 +46,8 @@ typedef struct treering_event {
     uint32_t site;
     uint64_t allocated_bytes; /* the device's totals after the event */
     uint64_t reserved_bytes;
+    uint32_t tag;
+    bool off_device; /* the block is paused or spilled */
 } treering_event;
 
 /* An observer runs on the calling thread under the device's lock, so it sees each device's events

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Restarts all_time_peak_reserved_bytes, and the ledger's peaks, on every device. */
+/* Restarts the all-time peaks of the statistics, and the ledger's peaks, on every device. */
 TREERING_API void treering_restart_all_time_peaks(treering_allocator *allocator);
 
 /* The allocator's memory calls to the driver, on all devices. */

@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "driver.h"
-#include "support.h"
+#include "tagged.h"
 
 enum { SIZE = 8 << 20, KEPT_BYTES = 4096 };
 /* Reached only by a deadlock, which then fails the test by name instead of hanging it. */
@@ -262,6 +262,58 @@ TEST(or_before_it_releases) {
     OK(treering_trim_pools(allocator, 1));
 }
 
+static CUresult stalled_pin(void **host, size_t size_bytes, unsigned flags) {
+    stall();
+    return actual.cuMemHostAlloc(host, size_bytes, flags);
+}
+
+static CUresult stalled_unpin(void *host) {
+    stall();
+    return actual.cuMemFreeHost(host);
+}
+
+static CUresult stalled_save(void *host, CUdeviceptr address, size_t size_bytes) {
+    stall();
+    return actual.cuMemcpyDtoH(host, address, size_bytes);
+}
+
+/* The pages of a pool are paused without a block, so the errands find the ledger as they expect. */
+static void start_with_a_tag(void) {
+    start_three_devices();
+    treering_request request = on_device(1, SIZE, NULL);
+    OK(treering_pool_create(allocator, 1, NULL, NULL, &request.pool));
+    give(serve_tagged(request, tag_named("t")));
+}
+
+static void pause_and_resume(void) {
+    OK(treering_pause(allocator, TREERING_EVERY_TAG, 0));
+    OK(treering_resume(allocator, TREERING_EVERY_TAG));
+}
+
+TEST(or_a_pause_waits_for_the_device) {
+    start_with_a_tag();
+    tr_cuda.cuCtxSynchronize = stalled_synchronize;
+    pause_and_resume();
+}
+
+TEST(or_pins_host_memory) {
+    start_with_a_tag();
+    tr_cuda.cuMemHostAlloc = stalled_pin;
+    pause_and_resume();
+}
+
+TEST(or_copies_to_it) {
+    start_with_a_tag();
+    tr_cuda.cuMemcpyDtoH = stalled_save;
+    pause_and_resume();
+}
+
+TEST(or_a_resume_frees_it) {
+    start_with_a_tag();
+    tr_cuda.cuMemFreeHost = stalled_unpin;
+    pause_and_resume();
+}
+
 static void tick_on_another_thread(void) {
     run_on_another_thread(&(errand){.name = "ticks", .run = ticks});
 }
@@ -347,6 +399,10 @@ int main(void) {
         STALLED(or_before_it_grants_access),
         STALLED(or_a_backing_waits_before_it_allocates),
         STALLED(or_before_it_releases),
+        STALLED(or_a_pause_waits_for_the_device),
+        STALLED(or_pins_host_memory),
+        STALLED(or_copies_to_it),
+        STALLED(or_a_resume_frees_it),
         STALLED(or_a_new_device_is_probed),
         STALLED(but_a_capture_waits_for_a_heap_that_is_synchronising_its_device),
         STALLED(a_request_is_not_refused_for_a_capture_that_has_ended_meanwhile),

@@ -13,6 +13,8 @@ foreach(source IN LISTS test_sources)
   endif()
 endforeach()
 
+target_link_options(core_pause_failures PRIVATE LINKER:--wrap=tr_host_alloc)
+
 # Include paths stop a plain #include of a higher layer. There are two ways around them: a path in
 # the #include, which this test finds, and a declaration, which fails to link below.
 add_test(NAME core_includes_name_no_folder

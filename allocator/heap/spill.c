@@ -1,0 +1,73 @@
+#include "spill.h"
+
+#include "block.h"
+#include "exemption.h"
+#include "fences.h"
+#include "lanes.h"
+#include "pages.h"
+#include "pending.h"
+#include "placement.h"
+#include "probe.h"
+
+treering_status tr_spill_probe(tr_heap *heap) {
+    tr_exemption exemption;
+    treering_status status = tr_exemption_begin(heap, &exemption);
+    if (!status) {
+        status = tr_vmm_probe_host(&heap->vmm);
+        tr_exemption_end(heap, &exemption);
+    }
+    return status;
+}
+
+void tr_spill_trim(tr_heap *heap) {
+    treering_driver_calls before = heap->vmm.calls;
+    heap->spill.kind->shrink(heap, &heap->spill, true);
+    tr_budget_exempt(&heap->policy.budget, &before, &heap->vmm.calls);
+}
+
+static treering_status place_on_host(tr_placement *place) {
+    tr_heap *heap = place->heap;
+    treering_status status = tr_place_plainly(place);
+    if (status == TREERING_OUT_OF_MEMORY && heap->spill.reserved_bytes &&
+        !tr_streams_capturing(&heap->streams)) {
+        tr_finish_pending(heap, true);
+        tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
+        heap->spill.kind->shrink(heap, &heap->spill, true);
+        status = tr_place_plainly(place);
+    }
+    if (status && tr_pages_any_free(heap->spill.lanes)) { /* it failed after growing */
+        tr_heap_note_spill_freed(heap, heap->streams.epoch);
+    }
+    return status;
+}
+
+treering_status tr_spill(tr_heap *heap, const treering_request *request, tr_extent **block) {
+    uint64_t size_bytes = tr_block_bytes(request->size_bytes);
+    tr_placement place = {
+        .heap = heap, .size_bytes = size_bytes, .small = tr_is_small(size_bytes), .tight = true};
+    tr_exemption exemption;
+    treering_status status;
+    if ((status = tr_spill_probe(heap)) ||
+        (status = tr_zone_lane(heap, &heap->spill, request, &place.lane)) ||
+        (status = tr_exemption_begin(heap, &exemption))) {
+        return status;
+    }
+    if (!(status = place_on_host(&place))) {
+        tr_heap_hand_out(heap, *block = place.block, request->size_bytes);
+    }
+    tr_exemption_end(heap, &exemption);
+    return status;
+}
+
+void tr_spill_release_freed(tr_heap *heap) {
+    uint64_t epoch = heap->spill_freed_epoch;
+    tr_exemption exemption;
+    if (!epoch || tr_streams_poll(&heap->streams, NULL, epoch) < epoch ||
+        tr_streams_capturing(&heap->streams) || tr_exemption_begin(heap, &exemption)) {
+        return;
+    }
+    tr_finish_pending(heap, false);
+    tr_pages_release_spare(heap, &heap->spill);
+    heap->spill_freed_epoch = 0;
+    tr_exemption_end(heap, &exemption);
+}

@@ -1,0 +1,17 @@
+/* The heap's zone of host pages. See include/treering/spill.h.
+ *
+ * A free does not wait, so pages go once a later call finds that every stream has passed it.
+ */
+#ifndef TR_SPILL_H
+#define TR_SPILL_H
+
+#include "state.h"
+
+treering_status tr_spill_probe(tr_heap *heap);
+treering_status tr_spill(tr_heap *heap, const treering_request *request, tr_extent **block);
+/* Does not block, and costs nothing unless a spilled block has been freed. */
+void tr_spill_release_freed(tr_heap *heap);
+/* Releases what the streams are known to have passed, graphs or not. Needs the context's scope. */
+void tr_spill_trim(tr_heap *heap);
+
+#endif
