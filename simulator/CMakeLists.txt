@@ -26,8 +26,13 @@ add_library(treering_simulator SHARED
   driver/reset.c
   driver/sharing.c
   driver/stream.c
+  driver/tensor_map.c
   driver/transfer.c
   driver/vmm.c
+  libraries/cudnn_backend.c
+  libraries/cudnn_layers.c
+  libraries/cudnn_recurrent.c
+  libraries/cudnn_workspace.c
   libraries/cupti.c
   libraries/math_libraries.c
   libraries/nvml.c

@@ -1,9 +1,11 @@
 /* Reads the variables that configure a simulated job. A malformed one ends the process: a test that
  * ran without the fault it asked for would pass for the wrong reason. */
 #include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
 
 #include "device/capacity.h"
-#include "device/state.h"
+#include "device/model.h"
 
 static const char *variable(const char *name) {
     const char *text = getenv(name);
@@ -41,10 +43,47 @@ static treering_sim_vmm vmm_mode(void) {
             text);
 }
 
+static sim_gpu_model model = {
+    .name = SIM_DEVICE_NAME,
+    .major = 8,
+    .multiprocessors = 108,
+    .cache_bytes = 40 << 20,
+    .threads = 2048,
+    .blocks = 32,
+    .shared_bytes = 164 << 10,
+};
+
+static void read_figure(const char *name, int *figure) {
+    *figure = (int)number(name, (uint64_t)*figure, INT32_MAX);
+}
+
+static void read_model(void) {
+    const char *name = variable("_TREERING_SIM_GPU");
+    if (!name) {
+        return;
+    }
+    snprintf(model.name, sizeof model.name, "treering simulated %s", name);
+    model.context_bytes = number("_TREERING_SIM_GPU_CONTEXT", 0, SIM_MAX_CAPACITY);
+    read_figure("_TREERING_SIM_GPU_MAJOR", &model.major);
+    read_figure("_TREERING_SIM_GPU_MINOR", &model.minor);
+    read_figure("_TREERING_SIM_GPU_MULTIPROCESSORS", &model.multiprocessors);
+    read_figure("_TREERING_SIM_GPU_CACHE", &model.cache_bytes);
+    read_figure("_TREERING_SIM_GPU_THREADS", &model.threads);
+    read_figure("_TREERING_SIM_GPU_BLOCKS", &model.blocks);
+    read_figure("_TREERING_SIM_GPU_SHARED", &model.shared_bytes);
+}
+
+const sim_gpu_model *sim_model(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_model);
+    return &model;
+}
+
 treering_sim_config treering_sim_default_config(void) {
+    uint64_t context_bytes = sim_model()->context_bytes;
     return (treering_sim_config){
         .capacity_bytes = number("_TREERING_SIM_CAPACITY", SIM_MIB * 1024 * 80, SIM_MAX_CAPACITY),
-        .context_bytes = SIM_MIB * 400,
+        .context_bytes = context_bytes ? context_bytes : SIM_MIB * 400,
         .seed = number("TREERING_SIM_SEED", 0, UINT64_MAX),
         .queue_depth = 1000,
         .device_count = (int)number("TREERING_SIM_DEVICES", 1, TREERING_SIM_MAX_DEVICES),

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "device/capacity.h"
+#include "device/model.h"
 #include "libraries/runtime.h"
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7 };
@@ -61,13 +62,13 @@ SIM_EXPORT int nvmlDeviceGetHandleByPciBusId_v2(const char *text, CUcontext *han
 }
 
 SIM_EXPORT int nvmlDeviceGetName(CUcontext handle, char *name, unsigned int capacity) {
-    snprintf(name, capacity, "%s", SIM_DEVICE_NAME);
+    snprintf(name, capacity, "%s", sim_model()->name);
     return SUCCESS;
 }
 
 SIM_EXPORT int nvmlDeviceGetMemoryInfo(CUcontext handle, memory_info *info) {
     SIM_LOCKED();
-    info->total_bytes = sim.config.capacity_bytes;
+    info->total_bytes = sim_total_bytes();
     info->free_bytes = sim_capacity_free_bytes(handle->device);
     info->used_bytes = info->total_bytes - info->free_bytes;
     return SUCCESS;
@@ -84,7 +85,8 @@ SIM_EXPORT int nvmlDeviceGetComputeRunningProcesses(CUcontext handle, unsigned i
     }
     if (*count > 0) {
         *processes =
-            (process_info){(unsigned int)getpid(), sim_capacity_held_bytes(handle->device)};
+            (process_info){(unsigned int)getpid(),
+                           sim_capacity_held_bytes(handle->device) + sim_model()->context_bytes};
     }
     return SUCCESS;
 }

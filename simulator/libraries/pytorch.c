@@ -3,25 +3,13 @@
  * A kernel that computes nothing leaves its output holding whatever the memory held before, which
  * depends on the allocator. The driver never hears that a caching allocator has reused a block, so
  * the simulator learns it where PyTorch makes a tensor's storage, and makes every new tensor read
- * as zero. That is above the allocator: all allocators are treated alike, and none is slowed.
- *
- * cuDNN is reported as switched off, whatever a script sets, so PyTorch uses its own kernels. */
+ * as zero. That is above the allocator: all allocators are treated alike, and none is slowed. */
 #include <dlfcn.h>
 #include <stdio.h>
 
 #include "device/address_space.h"
 
 #define STANDS_FOR(symbol) __asm__(symbol) SIM_EXPORT
-
-bool cudnn_is_enabled(void) STANDS_FOR("_ZNK2at7Context16userEnabledCuDNNEv");
-bool cudnn_is_enabled(void) {
-    return false;
-}
-
-bool cudnn_attention_is_enabled(void) STANDS_FOR("_ZNK2at7Context19userEnabledCuDNNSDPEv");
-bool cudnn_attention_is_enabled(void) {
-    return false;
-}
 
 /* C can spell a function that returns a C++ object only where the hidden result pointer is an
  * ordinary first argument. */

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from treering.base import gpus
 from treering.base.errors import SettingError
 from treering.base.units import format_size, parse_size
 
@@ -88,6 +89,7 @@ class Settings:
     fail_on_leak: bool = False
     jemalloc: bool = False
     simulate: int | None = None
+    sim_gpu: gpus.Gpu | None = None
     sim_devices: int | None = None
     sim_seed: int | None = None
 
@@ -162,6 +164,13 @@ DEFINITIONS = {
             _switch,
             None,
             "preload jemalloc, and report growth of the host heap",
+            launcher_only=True,
+        ),
+        Definition(
+            "sim_gpu",
+            gpus.find,
+            "NAME",
+            "simulate this GPU, such as h100 or rtx4090. With --simulate=SIZE, it has that size",
             launcher_only=True,
         ),
         Definition(

@@ -59,16 +59,28 @@ class Parser(argparse.ArgumentParser):
                 following = "".join(words[index + 1 : index + 2])
                 if is_size(following):
                     self.error(f"write {_SIMULATE}={following}, with an equals sign")
-                words[index] = f"{_SIMULATE}={settings.DEFAULT_DEVICE_SIZE}"
+                words[index] = f"{_SIMULATE}={self._unstated_size(options)}"
         return self.parse_args(words)
+
+    def _unstated_size(self, options: Sequence[str]) -> str:
+        """What a bare --simulate means: the size of the GPU that is named, or the default."""
+        definition = settings.DEFINITIONS["sim_gpu"]
+        if definition not in self._definitions:
+            return settings.DEFAULT_DEVICE_SIZE
+        flag = self.parse_known_args([word for word in options if word != _SIMULATE])[0].sim_gpu
+        gpu = definition.read(flag, definition.flag) if flag else settings.current().sim_gpu
+        return str(gpu.usable_bytes) if gpu else settings.DEFAULT_DEVICE_SIZE
 
     def chosen_settings(self, parsed: argparse.Namespace) -> dict[str, Any]:
         """The checked values of the settings that were given as flags."""
-        return {
+        chosen = {
             definition.name: definition.read(str(value), definition.flag)
             for definition in self._definitions
             if (value := getattr(parsed, definition.name)) is not None
         }
+        if "sim_gpu" in chosen:  # As a flag, it overrides a size in the environment.
+            chosen.setdefault("simulate", chosen["sim_gpu"].usable_bytes)
+        return chosen
 
     def format_help(self) -> str:
         return re.sub(f"{_SIMULATE} SIZE(  )?", f"{_SIMULATE}[=SIZE]", super().format_help())

@@ -49,8 +49,8 @@ def _preload_jemalloc() -> None:
 
 
 def _choose_device(chosen: settings.Settings) -> None:
-    if chosen.simulate is not None:
-        os.environ.update(simulation.environment(chosen.simulate))
+    if chosen.simulate is not None or chosen.sim_gpu is not None:
+        os.environ.update(simulation.environment(chosen.simulate, gpu=chosen.sim_gpu))
     elif chosen.sim_devices is not None or chosen.sim_seed is not None:
         raise SettingError("--sim-devices and --sim-seed need --simulate")
     else:

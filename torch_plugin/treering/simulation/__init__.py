@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from treering.base import core
+from treering.base.gpus import Gpu
 
 # In a folder of its own, off every search path, so that a real GPU's job never loads it.
 LIBRARY = core.LIBRARY_DIRECTORY / "simulator" / "libcuda.so.1"
@@ -60,17 +61,45 @@ class _Counts(ctypes.Structure):
     ] + [("modelled_ns_by_model", ctypes.c_uint64 * 3)]
 
 
+class _Workspace(ctypes.Structure):
+    """Mirrors cudnn_workspace."""
+
+    _fields_ = [("likely_bytes", ctypes.c_uint64), ("most_bytes", ctypes.c_uint64)]
+
+
+def _describing(gpu: Gpu | None) -> dict[str, str]:
+    if gpu is None:
+        return {"_TREERING_SIM_GPU": ""}
+    figures = {
+        "CONTEXT": gpu.context_bytes,
+        "MAJOR": gpu.architecture.major,
+        "MINOR": gpu.architecture.minor,
+        "MULTIPROCESSORS": gpu.multiprocessors,
+        "CACHE": gpu.cache_mib << 20,
+        "THREADS": gpu.architecture.threads,
+        "BLOCKS": gpu.architecture.blocks,
+        "SHARED": gpu.architecture.shared_kib << 10,
+    }
+    return {
+        "_TREERING_SIM_GPU": gpu.name,
+        **{f"_TREERING_SIM_GPU_{name}": str(figure) for name, figure in figures.items()},
+    }
+
+
 def environment(
-    capacity_bytes: int = DEFAULT_CAPACITY_BYTES,
+    capacity_bytes: int | None = None,
     *,
+    gpu: Gpu | None = None,
     devices: int | None = None,
     base: Mapping[str, str] | None = None,
 ) -> dict[str, str]:
     """Returns the variables to add to `base` (default: os.environ) to simulate one new job.
 
     The child and its descendants share the devices' capacity. Without `devices`, their number is
-    that of TREERING_SIM_DEVICES, or 1.
+    that of TREERING_SIM_DEVICES, or 1. Without a capacity, it is the GPU's or the default.
     """
+    if capacity_bytes is None:
+        capacity_bytes = gpu.usable_bytes if gpu else DEFAULT_CAPACITY_BYTES
     base = os.environ if base is None else base
     folder = str(core.built(LIBRARY).parent)
     # LD_PRELOAD cannot hold a path with a space, so it gives bare names.
@@ -82,6 +111,7 @@ def environment(
         "TRITON_LIBCUDA_PATH": folder,
         "_TREERING_SIM_CAPACITY": str(capacity_bytes),
         "_TREERING_SIM_JOB": secrets.token_hex(8),
+        **_describing(gpu),
     }
     if "CUDA_VISIBLE_DEVICES" in base:  # It names real GPUs, and must not hide simulated ones.
         count = devices or base.get("TREERING_SIM_DEVICES", "1")
@@ -98,6 +128,7 @@ def _loaded() -> ctypes.CDLL | None:
     if not hasattr(process, "treering_sim_get_counts"):
         return None
     process.treering_sim_get_counts.restype = _Counts
+    process.treering_sim_cudnn_workspace.restype = _Workspace
     process.treering_sim_call_count.restype = ctypes.c_uint64
     process.treering_sim_memory_call_name.restype = ctypes.c_char_p
     process.treering_sim_memory_call_name.argtypes = [ctypes.c_size_t]
@@ -133,6 +164,12 @@ def memory_call_count() -> int:
 def value_dependent_kernel_count() -> int:
     """Kernels run by operations, such as nonzero, whose size depends on tensor values."""
     return int(library().treering_sim_get_counts().value_dependent_kernels)
+
+
+def cudnn_workspace_bytes() -> tuple[int, int]:
+    """The largest workspace that cuDNN has asked for, and the most that a GPU's is likely to."""
+    workspace = library().treering_sim_cudnn_workspace()
+    return workspace.likely_bytes, workspace.most_bytes
 
 
 def counters() -> Counters:

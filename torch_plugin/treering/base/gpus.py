@@ -1,0 +1,112 @@
+"""Real GPUs, as data for the simulator. docs/gpus.md shows the table and explains its sources.
+
+A source is a GitHub repository or issue. Totals vary by about 0.5% with the driver, and a context
+by some tens of MiB with the libraries that a job loads.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+_MIB = 1 << 20
+
+MEASURED = "INUcloudwave/CloudGPUFit-VRAM"
+ESTIMATE = "estimate"
+"""From the number of resident threads, by the line through the six contexts of `MEASURED`."""
+
+
+class Architecture(NamedTuple):
+    """A compute capability, and the limits of one of its multiprocessors."""
+
+    major: int
+    minor: int
+    threads: int
+    blocks: int
+    shared_kib: int
+
+
+_TURING = Architecture(7, 5, 1024, 16, 64)
+_AMPERE_100 = Architecture(8, 0, 2048, 32, 164)
+_AMPERE = Architecture(8, 6, 1536, 16, 100)
+_ADA = Architecture(8, 9, 1536, 24, 100)
+_HOPPER = Architecture(9, 0, 2048, 32, 228)
+_BLACKWELL_200 = Architecture(10, 0, 2048, 32, 228)
+_BLACKWELL = Architecture(12, 0, 1536, 24, 100)
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One model of GPU."""
+
+    name: str
+    architecture: Architecture
+    multiprocessors: int
+    cache_mib: int
+    total_mib: int
+    """As CUDA gives it, which is less than the size on the box and in nvidia-smi."""
+    total_source: str
+    context_mib: int
+    """What a PyTorch process takes outside its allocator."""
+    context_source: str
+    aliases: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def context_bytes(self) -> int:
+        return self.context_mib * _MIB
+
+    @property
+    def usable_bytes(self) -> int:
+        """What one process can allocate, when nothing else runs."""
+        return (self.total_mib - self.context_mib) * _MIB
+
+
+_RTX_4090 = "3DTopia/Phidias-Diffusion#8"
+_RTX_5090 = "Wan-Video/Wan2.1#465"
+_A100_40 = "TianheWu/CoSeR#10"
+_A100_80 = "HiDream-ai/VAREdit#6"
+_A6000 = "black-forest-labs/flux2#23"
+_H100 = "vllm-project/vllm#27508"
+_H200 = "ai-bot-pro/achatbot"
+_B200 = "pytorch/ao#4002"
+
+GPUS = (
+    Gpu("T4", _TURING, 40, 4, 14_912, MEASURED, 130, MEASURED),
+    Gpu("A10G", _AMPERE, 80, 6, 22_589, MEASURED, 308, MEASURED),
+    Gpu("L4", _ADA, 58, 48, 22_565, MEASURED, 232, MEASURED),
+    Gpu("RTX 4090", _ADA, 128, 72, 24_207, _RTX_4090, 504, _RTX_4090, ("4090",)),
+    Gpu("RTX 3090", _AMPERE, 82, 6, 24_156, "bytedance/X-Portrait#7", 312, MEASURED, ("3090",)),
+    Gpu("RTX 5090", _BLACKWELL, 170, 96, 32_123, _RTX_5090, 595, _RTX_5090, ("5090",)),
+    Gpu("A100 40GB", _AMPERE_100, 108, 40, 40_448, _A100_40, 501, _A100_40, ("A100 40",)),
+    Gpu("L40S", _ADA, 142, 96, 45_459, MEASURED, 510, MEASURED),
+    Gpu("RTX A6000", _AMPERE, 84, 6, 48_671, _A6000, 262, _A6000, ("A6000",)),
+    Gpu("H100", _HOPPER, 132, 50, 81_009, _H100, 637, ESTIMATE, ("H100 80GB", "H100 SXM")),
+    Gpu("A100 80GB", _AMPERE_100, 108, 40, 81_152, _A100_80, 409, _A100_80, ("A100 80",)),
+    Gpu("H200", _HOPPER, 132, 60, 143_156, _H200, 637, ESTIMATE),
+    Gpu("B200", _BLACKWELL_200, 148, 126, 182_630, _B200, 710, ESTIMATE),
+)
+"""In order of usable memory."""
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.lower())
+
+
+def find(name: str) -> Gpu:
+    """The GPU of this name, whatever its case, spaces and hyphens. Raises ValueError."""
+    wanted = re.sub(r"^(nvidia)?(geforce|tesla)?", "", _key(name))
+    for gpu in GPUS:
+        if wanted in map(_key, (gpu.name, *gpu.aliases)):
+            return gpu
+    # A likeness such as A10 to A10G is another GPU rather than a slip, so all are listed.
+    variants = [gpu.name for gpu in GPUS if wanted == _key(gpu.name.split()[0])]
+    if len(variants) > 1:
+        raise ValueError(f"say which one: {' or '.join(variants)}")
+    raise ValueError(f"choose from {', '.join(gpu.name for gpu in GPUS)}")
+
+
+def holding(size_bytes: int) -> list[Gpu]:
+    """Those on which a process can allocate this much, smallest first."""
+    return [gpu for gpu in GPUS if gpu.usable_bytes >= size_bytes]
