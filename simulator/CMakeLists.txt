@@ -6,6 +6,7 @@ add_library(treering_simulator SHARED
   device/contents.c
   device/environment.c
   device/host_memory.c
+  device/labels.c
   device/physical.c
   device/pool.c
   device/prices.c
@@ -44,6 +45,7 @@ add_library(treering_simulator SHARED
   libraries/runtime_memory.c
   libraries/runtime_properties.c
   libraries/runtime_streams.c
+  libraries/tensor_addresses.c
   libraries/unsupported.c)
 target_include_directories(treering_simulator PUBLIC include PRIVATE .)
 target_link_libraries(treering_simulator PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})

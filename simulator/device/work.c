@@ -6,6 +6,7 @@
 #include "device/calls.h"
 #include "device/capture.h"
 #include "device/host_memory.h"
+#include "device/labels.h"
 #include "device/queue.h"
 
 /* The driver stages pageable memory through a small buffer, so a long copy waits for its stream. */
@@ -133,10 +134,11 @@ static CUresult submit_transfer(sim_queue *queue, const sim_work *work) {
     return CUDA_SUCCESS;
 }
 
-CUresult sim_submit(sim_queue *queue, const sim_work *work) {
+static CUresult submit(sim_queue *queue, const sim_work *work) {
     if (queue->capture) {
         return sim_capture_add(queue, work);
     }
+    SIM_TRY(sim_check_labels(work));
     SIM_TRY(sim_capture_check_legacy_use(queue));
     sim_queue_order_with_legacy(queue);
     if (work->kind == SIM_FILL || work->kind == SIM_COPY) {
@@ -148,6 +150,12 @@ CUresult sim_submit(sim_queue *queue, const sim_work *work) {
         push_without_memory(queue, *work);
     }
     return CUDA_SUCCESS;
+}
+
+CUresult sim_submit(sim_queue *queue, const sim_work *work) {
+    sim_work with_operands = *work;
+    sim_take_operands(&with_operands);
+    return submit(queue, &with_operands);
 }
 
 static void transfer(sim_operation *operation) {

@@ -13,6 +13,8 @@ typedef enum {
     SIM_FAULT,
 } sim_work_kind;
 
+enum { SIM_MAX_OPERANDS = 8 };
+
 typedef struct {
     sim_work_kind kind;
     bool on_device; /* Started by a kernel or a graph: a bad address faults later, not the call. */
@@ -21,6 +23,7 @@ typedef struct {
     uint64_t pattern; /* The first eight bytes of a fill, which repeat. */
     CUhostFn function;
     void *argument;
+    uint64_t operands[SIM_MAX_OPERANDS]; /* Addresses that a kernel seems to use; see labels.h. */
 } sim_work;
 
 /* `count` copies of the low `value_bytes` of `value`, which is 1, 2, 4 or 8. */

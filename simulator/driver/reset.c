@@ -3,6 +3,7 @@
 #include "device/capacity.h"
 #include "device/capture.h"
 #include "device/host_memory.h"
+#include "device/labels.h"
 #include "driver/handles.h"
 
 void treering_sim_reset(const treering_sim_config *config) {
@@ -15,6 +16,7 @@ void treering_sim_reset(const treering_sim_config *config) {
     sim_address_space_reset();
     sim_physical_reset();
     sim_host_memory_reset();
+    sim_labels_reset();
     sim_capacity_reset();
     sim_calls_reset();
     sim_state_reset(config);

@@ -1,4 +1,5 @@
 /* The runtime's start-up, current device, errors and device queries. */
+#include "device/labels.h"
 #include "driver/errors.h"
 #include "libraries/runtime.h"
 
@@ -100,6 +101,10 @@ SIM_EXPORT const char *cudaGetErrorName(int code) {
 }
 
 SIM_EXPORT const char *cudaGetErrorString(int code) {
+    const char *touched = sim_label_error(code);
+    if (touched) {
+        return touched;
+    }
     const sim_error *error = sim_find_error(code);
     return error ? error->description : "unrecognized error code";
 }

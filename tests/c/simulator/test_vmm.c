@@ -1,5 +1,6 @@
 /* Each rule of the virtual memory management calls, broken once. */
 #include "support.h"
+#include "treering/simulator_labels.h"
 
 TEST(sizes_and_addresses_must_be_multiples_of_the_granularity) {
     CUmemAllocationProp properties = on_device(0);
@@ -311,6 +312,17 @@ TEST(host_pages_and_pinned_memory_run_out_together) {
     assert_int_equal(cuMemCreate(&handle, PAGE, &properties, 0), CUDA_ERROR_NOT_SUPPORTED);
 }
 
+TEST(touching_a_labelled_address_names_it_unless_it_is_mapped) {
+    CUdeviceptr address = new_page();
+    treering_sim_label(address, PAGE, "asleep");
+    assert_int_equal(word_at(address + 8, NULL), 0);
+    OK(cuMemUnmap(address, PAGE));
+    BREAKS_RULE(cuMemsetD32(address + 8, 1, 1), INVALID);
+    char first[256];
+    treering_sim_violations(first, sizeof first);
+    assert_non_null(strstr(first, "which is asleep"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(sizes_and_addresses_must_be_multiples_of_the_granularity),
@@ -336,6 +348,7 @@ int main(void) {
         CASE(host_pages_take_no_device_memory_and_serve_each_device_that_is_granted),
         CASE(host_pages_need_the_properties_that_cuda_h_gives),
         CASE(host_pages_and_pinned_memory_run_out_together),
+        CASE(touching_a_labelled_address_names_it_unless_it_is_mapped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
