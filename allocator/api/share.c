@@ -84,9 +84,11 @@ treering_status treering_export(treering_allocator *allocator, const void *point
             ++*page_count;
         }
         *offset_bytes = block->address - tr_page_at(block->region, block->address)->address;
-        if (pages && *page_count <= capacity && !(status = open_descriptors(vmm, block, pages))) {
-            block->exported = true;
+        if (pages && *page_count <= capacity) {
+            status = open_descriptors(vmm, block, pages);
         }
+        /* Even asking for the count tells that the block has been promised to someone. */
+        block->exported |= !status;
     }
     tr_device_leave(device);
     return status;

@@ -32,8 +32,8 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
     if (TR_UNLIKELY(!is_recent) && (status = tr_heap_lane(heap, request, TREERING_NO_TAG, &lane))) {
         return status;
     }
-    uint64_t size_bytes = tr_block_bytes(request->size_bytes);
-
+    uint64_t requested_bytes = request->size_bytes;
+    uint64_t size_bytes = tr_block_bytes(requested_bytes);
     bool small = tr_is_small(size_bytes);
     tr_extent *fit = tr_index_find(&lane->free[small], size_bytes);
     if (TR_LIKELY(fit && !request->pool && heap->records.spare_count &&
@@ -42,8 +42,8 @@ TR_INLINE treering_status tr_heap_alloc(tr_heap *heap, const treering_request *r
     } else if ((status = tr_heap_refill(heap, lane, size_bytes, block))) {
         return status;
     }
-    tr_heap_make_live(*block, request->size_bytes);
-    tr_heap_count_live(heap, request->size_bytes);
+    tr_heap_make_live(*block, requested_bytes);
+    tr_heap_count_live(heap, requested_bytes);
     return TREERING_OK;
 }
 

@@ -184,16 +184,20 @@ typedef struct release {
     tr_heap *heap;
     uint64_t quiet_epoch;
     bool exact;
-    uint64_t kept_serial;  /* pages up to this one stay */
+    bool under_work;      /* so no page can give way to a guard: there is a moment without either */
+    uint64_t kept_serial; /* pages up to this one stay */
     uint64_t wanted_bytes; /* it stops once it has this much */
 } release;
 
 /* The last pages of the range, so that what stays free is still in one piece. */
 static tr_range wanted_part(const release *job, const tr_region *region, tr_range whole) {
     tr_range part = {whole.end, whole.end};
-    while (part.start > whole.start && tr_range_bytes(part) < job->wanted_bytes &&
-           tr_page_at(region, part.start - 1)->serial > job->kept_serial) {
-        part.start = tr_page_at(region, part.start - 1)->address;
+    while (part.start > whole.start && tr_range_bytes(part) < job->wanted_bytes) {
+        const tr_page *page = tr_page_at(region, part.start - 1);
+        if (page->serial <= job->kept_serial || page->covering) {
+            break;
+        }
+        part.start = page->address;
     }
     return part;
 }
@@ -206,7 +210,7 @@ static tr_range pages_to_release(const release *job, const tr_extent *extent) {
     whole = wanted_part(job, extent->region, whole);
     if (!job->exact && tr_range_bytes(whole) &&
         tr_covers_a_block(extent, whole.start, job->quiet_epoch) &&
-        !can_guard(job->heap, extent->region, whole)) {
+        (job->under_work || !can_guard(job->heap, extent->region, whole))) {
         whole.start = tr_page_end(tr_page_at(extent->region, whole.start));
     }
     return whole;
@@ -261,11 +265,11 @@ static void release_extent(const release *job, tr_lane *lane, bool small, tr_ext
     }
 }
 
-/* Returns how much is still wanted. No work can be using a paused zone. */
-static uint64_t release_from(tr_heap *heap, tr_zone *zone, bool exact, uint64_t kept_serial,
-                             uint64_t wanted_bytes) {
+/* Returns how much is still wanted. */
+static uint64_t release_from(tr_zone *zone, release job) {
+    tr_heap *heap = job.heap;
     uint64_t quiet_epoch = tr_streams_quiet_epoch(&heap->streams, NULL);
-    release job = {heap, zone->paused ? UINT64_MAX : quiet_epoch, exact, kept_serial, wanted_bytes};
+    job.quiet_epoch = zone->paused ? UINT64_MAX : quiet_epoch; /* no work can be using that */
     for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         for (int small = 0; small <= 1; small++) {
             tr_extent *leaving = collect(&job, &lane->free[small]);
@@ -283,31 +287,29 @@ static uint64_t release_from(tr_heap *heap, tr_zone *zone, bool exact, uint64_t 
 }
 
 void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
-    release_from(heap, zone, exact, 0, UINT64_MAX);
+    release_from(zone, (release){.heap = heap, .exact = exact, .wanted_bytes = UINT64_MAX});
 }
 
-void tr_pages_release_spare(tr_heap *heap, tr_zone *zone) {
-    release_from(heap, zone, false, tr_graphs_baked_in(heap), UINT64_MAX);
-}
-
-static uint64_t latest_free(const tr_zone *zone) {
-    uint64_t epoch = 0;
-    for (const tr_lane *lane = zone->lanes; lane; lane = lane->next) {
-        epoch = tr_max(epoch, lane->epoch);
+uint64_t tr_pages_release_spare(tr_heap *heap, tr_zone *zone, uint64_t wanted_bytes) {
+    if (!tr_pages_any_free(zone->lanes)) {
+        return wanted_bytes;
     }
-    return epoch;
+    uint64_t epoch = heap->streams.epoch;
+    uint64_t quiet_epoch = tr_streams_poll(&heap->streams, NULL, epoch);
+    release job = {.heap = heap,
+                   .under_work = quiet_epoch < epoch,
+                   .kept_serial = tr_graphs_baked_in(heap),
+                   .wanted_bytes = wanted_bytes};
+    tr_views_mark_covering(&heap->views, quiet_epoch, job.under_work);
+    wanted_bytes = release_from(zone, job);
+    tr_views_mark_covering(&heap->views, quiet_epoch, false);
+    return wanted_bytes;
 }
 
-void tr_pages_make_way(tr_heap *heap, const tr_zone *taker, uint64_t size_bytes, bool wait) {
+void tr_pages_make_way(tr_heap *heap, const tr_zone *taker, uint64_t size_bytes) {
     for (tr_zone *zone = &heap->main; zone && size_bytes; zone = zone->next_tagged) {
-        if (zone == taker || zone->paused || !tr_pages_any_free(zone->lanes)) {
-            continue;
+        if (zone != taker && !zone->paused) {
+            size_bytes = tr_pages_release_spare(heap, zone, size_bytes);
         }
-        if (wait) {
-            tr_streams_wait(&heap->streams, NULL, latest_free(zone));
-        } else {
-            tr_streams_poll(&heap->streams, NULL, latest_free(zone));
-        }
-        size_bytes = release_from(heap, zone, false, tr_graphs_baked_in(heap), size_bytes);
     }
 }

@@ -196,9 +196,10 @@ static treering_status refuse(tr_heap *heap, uint64_t needed_bytes) {
 
 static treering_status make_room_and_restore(tr_heap *heap, const tr_tag_set *tags) {
     (void)tr_trim_pools(heap); /* if that fails, so will what needs the driver next */
+    tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
     tr_finish_pending(heap, false);
     drop_free_pages(heap, tags);
-    tr_pages_make_way(heap, NULL, page_bytes(heap, tags), true);
+    tr_pages_make_way(heap, NULL, page_bytes(heap, tags));
     treering_status status = restore(heap, tags);
     if (status == TREERING_OUT_OF_MEMORY) {
         tr_finish_pending(heap, true);

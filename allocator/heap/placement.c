@@ -109,7 +109,7 @@ static bool wants_way_made(const tr_placement *place) {
 
 static treering_status grow(tr_placement *place) {
     if (wants_way_made(place)) {
-        tr_pages_make_way(place->heap, place->lane->zone, spot_for(place).missing_bytes, false);
+        tr_pages_make_way(place->heap, place->lane->zone, spot_for(place).missing_bytes);
     }
     tr_extent *fit = NULL;
     treering_status status =
@@ -159,7 +159,7 @@ static treering_status stitch_or_grow(tr_placement *place) {
                 return grow(place);
             }
             if (wants_way_made(place)) {
-                tr_pages_make_way(heap, lane->zone, missing_bytes, false);
+                tr_pages_make_way(heap, lane->zone, missing_bytes);
             }
             tr_extent *joined = NULL;
             spot = tr_arena_find_spot(&lane->arenas[false], NULL, missing_bytes);

@@ -67,7 +67,7 @@ void tr_spill_release_freed(tr_heap *heap) {
         return;
     }
     tr_finish_pending(heap, false);
-    tr_pages_release_spare(heap, &heap->spill);
+    tr_pages_release_spare(heap, &heap->spill, UINT64_MAX);
     heap->spill_freed_epoch = 0;
     tr_exemption_end(heap, &exemption);
 }

@@ -15,7 +15,8 @@ typedef struct tr_page {
     uint64_t survey;
     tr_extent *free_at_start, *free_at_end;
     CUmemGenericAllocationHandle handle; /* 0 while its arena is paused */
-    bool leaving;                        /* about to be released, so views must let go of it */
+    bool covering; /* during a release: running work may read past a block in a view into it */
+    bool leaving;  /* about to be released, so views must let go of it */
 } tr_page;
 
 typedef struct tr_region {

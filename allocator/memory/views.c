@@ -252,6 +252,17 @@ void tr_views_evict_idle(tr_views *views, uint64_t quiet_epoch, uint64_t kept_se
     }
 }
 
+void tr_views_mark_covering(tr_views *views, uint64_t quiet_epoch, bool covering) {
+    for (const tr_view *view = views->oldest; view; view = view->next) {
+        bool in_use = view->block_count || view->epoch > quiet_epoch;
+        for (size_t i = 0; in_use && i < view->slot_count; i++) {
+            if (view->slots[i].page) {
+                view->slots[i].page->covering = covering;
+            }
+        }
+    }
+}
+
 void tr_views_drop_leaving_pages(tr_views *views) {
     for (tr_view *view = views->oldest; view; view = view->next) {
         unmap_slots(views->vmm, view, true);

@@ -50,9 +50,9 @@ enum treering_pause_flags {
 TREERING_API treering_status treering_pause(treering_allocator *allocator, treering_tag tag,
                                             unsigned flags);
 
-/* Maps new pages at the old addresses, in place of the allocator's free pages as far as those go,
- * and restores what was saved. Any stream may use the blocks once it returns. A tag that is not
- * paused stays as it is.
+/* Waits for the streams of each device that has memory of the tag, maps new pages at the old
+ * addresses, in place of the allocator's free pages as far as those go, and restores what was
+ * saved. Any stream may use the blocks once it returns. A tag that is not paused stays as it is.
  *
  * After a failure all that was paused still is, with its contents:
  *   TREERING_OUT_OF_MEMORY       the message says how many bytes are missing

@@ -19,7 +19,8 @@ typedef struct treering_import treering_import;
 /* Exports the pages under a live block, in order; it begins `offset_bytes` into the first. Always
  * sets `page_count`, and opens descriptors only if they all fit in `capacity`. The caller closes
  * them. A block in a pool with a backing or a spilled one is TREERING_UNSUPPORTED, and a paused
- * one TREERING_PAUSED. Until an exported block is freed, its tag cannot be paused. */
+ * one TREERING_PAUSED. After any successful call, the block's tag cannot be paused until it is
+ * freed. */
 TREERING_API treering_status treering_export(treering_allocator *allocator, const void *pointer,
                                              treering_shared_page *pages, size_t capacity,
                                              size_t *page_count, size_t *offset_bytes);

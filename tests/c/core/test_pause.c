@@ -138,7 +138,29 @@ TEST(tags_and_the_rest_of_the_heap_use_each_others_free_memory) {
     assert_in_range(stats().reserved_bytes[TREERING_ALL].peak, 500 * MIB, 510 * MIB);
 }
 
-TEST(also_under_queued_work_once_the_device_is_full) {
+static uint64_t physical(const char *address) {
+    treering_sim_location location;
+    assert_true(treering_sim_locate((uintptr_t)address, &location));
+    return location.physical_address;
+}
+
+/* Between the page and the guard in its place there would be a moment with nothing. */
+TEST(but_not_a_page_that_a_running_kernel_may_read_into) {
+    start(1024 * MIB, 0);
+    treering_tag tag = tag_named("t");
+    char *live = take_tagged(8 * MIB, tag);
+    give(take_tagged(40 * MIB, tag));
+    uint64_t behind = physical(live + 8 * MIB);
+    take_tagged(1, tag_named("other"));
+    pause_and_check(tag_named("other"), 0); /* which finds that the stream has passed the free */
+    treering_sim_hold_stream(NULL, true);
+    fill(live, MIB, 1, NULL);
+    take(100 * MIB);
+    assert_true(tag_stats(tag).page_bytes < 16 * MIB);
+    assert_int_equal(physical(live + 8 * MIB), behind);
+}
+
+TEST(they_do_so_under_queued_work_once_the_device_is_full) {
     start(64 * MIB, 0);
     treering_sim_hold_stream(NULL, true);
     give(take_filled(60 * MIB, tag_named("a"), 1));
@@ -272,7 +294,9 @@ TEST(a_shared_block_holds_off_a_pause_and_a_paused_one_cannot_be_shared) {
     start(64 * MIB, 0);
     treering_tag tag = tag_named("t");
     char *shared = take_tagged(MIB, tag);
-    OK(try_exporting(shared));
+    size_t page_count = 0;
+    size_t offset_bytes = 0;
+    OK(treering_export(allocator, shared, NULL, 0, &page_count, &offset_bytes));
     FAILS(treering_pause(allocator, tag, 0), TREERING_BUSY, "shared with another process");
     give(shared);
     assert_ptr_equal(take_tagged(MIB, tag), shared);
@@ -394,7 +418,8 @@ int main(void) {
         WITH_HOST(what_is_freed_while_paused_is_not_brought_back),
         WITH_HOST(a_trim_drops_the_copy_of_what_was_freed_while_paused),
         WITH_HOST(tags_and_the_rest_of_the_heap_use_each_others_free_memory),
-        WITH_HOST(also_under_queued_work_once_the_device_is_full),
+        WITH_HOST(but_not_a_page_that_a_running_kernel_may_read_into),
+        WITH_HOST(they_do_so_under_queued_work_once_the_device_is_full),
         WITH_HOST(a_resume_takes_the_place_of_free_pages_and_leaves_the_rest),
         WITH_HOST(a_pause_waits_for_unrecorded_streams_and_for_peers),
         WITH_HOST(a_peer_that_is_enabled_during_a_pause_has_access_after_it),

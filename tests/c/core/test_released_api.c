@@ -1,6 +1,8 @@
 /* What programs built against a release have baked in. Add to this file, and never change a line.
  */
+#include <treering/pause.h>
 #include <treering/share.h>
+#include <treering/spill.h>
 
 #include "support.h"
 
@@ -25,6 +27,12 @@ VALUE(TREERING_UNSUPPORTED, 7);
 VALUE(TREERING_DRIVER_ERROR, 8);
 VALUE(TREERING_FORKED, 9);
 VALUE(TREERING_CORRUPT, 10);
+VALUE(TREERING_PAUSED, 11);
+VALUE(TREERING_BUSY, 12);
+
+VALUE(TREERING_NO_TAG, 0);
+VALUE(TREERING_EVERY_TAG, 0xffffffff);
+VALUE(TREERING_PAUSE_DISCARD, 1);
 
 VALUE(TREERING_NO_STITCHING, 1);
 VALUE(TREERING_NO_SHARED_PAGES, 2);
@@ -38,6 +46,8 @@ VALUE(TREERING_KIND_COUNT, 3);
 VALUE(TREERING_SPAN_FREE, 0);
 VALUE(TREERING_SPAN_LIVE, 1);
 VALUE(TREERING_SPAN_PENDING, 2);
+VALUE(TREERING_SPAN_PAUSED, 3);
+VALUE(TREERING_SPAN_SPILLED, 4);
 
 /* NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is what is meant. */
 VALUE(sizeof(treering_request), 40);
@@ -77,6 +87,12 @@ FIELD(treering_stats, out_of_memory_count, 936, 8);
 FIELD(treering_stats, waits, 944, 8);
 FIELD(treering_stats, device_synchronizations, 952, 8);
 FIELD(treering_stats, all_time_peak_reserved_bytes, 960, 8);
+FIELD(treering_stats, paused_bytes, 968, 32);
+FIELD(treering_stats, spilled_bytes, 1000, 32);
+FIELD(treering_stats, saved_bytes, 1032, 8);
+FIELD(treering_stats, spill_reserved_bytes, 1040, 8);
+FIELD(treering_stats, all_time_peak_paused_bytes, 1048, 8);
+FIELD(treering_stats, all_time_peak_spilled_bytes, 1056, 8);
 
 VALUE(sizeof(treering_span), 72);
 FIELD(treering_span, address, 0, 8);
@@ -90,6 +106,14 @@ FIELD(treering_span, state, 48, 4);
 FIELD(treering_span, small, 52, 1);
 FIELD(treering_span, stitched, 53, 1);
 FIELD(treering_span, starts_segment, 54, 1);
+FIELD(treering_span, tag, 56, 4);
+
+VALUE(sizeof(treering_tag_stats), 104);
+FIELD(treering_tag_stats, block_count, 0, 8);
+FIELD(treering_tag_stats, allocated_bytes, 8, 8);
+FIELD(treering_tag_stats, page_bytes, 16, 8);
+FIELD(treering_tag_stats, saved_bytes, 24, 8);
+FIELD(treering_tag_stats, paused, 32, 1);
 
 VALUE(sizeof(treering_backing), 32);
 FIELD(treering_backing, allocate, 0, 8);
@@ -120,6 +144,16 @@ CALL(treering_trim, treering_allocator *, int);
 CALL(treering_set_limit, treering_allocator *, int, size_t);
 FUNCTION(uint32_t, treering_tick, treering_allocator *);
 CALL(treering_enable_peer_access, treering_allocator *, int, int);
+
+CALL(treering_tag_create, treering_allocator *, const char *, uint32_t *);
+CALL(treering_tag_find, treering_allocator *, const char *, uint32_t *);
+FUNCTION(const char *, treering_tag_name, treering_allocator *, uint32_t);
+CALL(treering_alloc_tagged, treering_allocator *, const treering_request *, uint32_t, void **);
+CALL(treering_pause, treering_allocator *, uint32_t, unsigned);
+CALL(treering_resume, treering_allocator *, uint32_t);
+CALL(treering_get_tag_stats, treering_allocator *, int, uint32_t, treering_tag_stats *);
+CALL(treering_set_spill_limit, treering_allocator *, size_t);
+CALL(treering_probe_spill, treering_allocator *, int);
 
 CALL(treering_get_stats, treering_allocator *, int, treering_stats *);
 CALL(treering_reset_peaks, treering_allocator *, int);

@@ -57,6 +57,36 @@ TEST(a_leaving_page_tears_the_view_and_a_guard_takes_its_place) {
     assert_int_equal(physical(view->address + 2 * PAGE), physical(page(6)->address));
 }
 
+TEST(pages_cover_a_view_while_it_has_a_block_or_queued_work) {
+    tr_view *view = add(MIB);
+    view->epoch = 5;
+    tr_views_mark_covering(&views, 5, true);
+    assert_false(page(6)->covering);
+    tr_views_mark_covering(&views, 4, true);
+    assert_true(page(6)->covering && page(1)->covering && !page(7)->covering);
+    view->block_count = 1;
+    tr_views_mark_covering(&views, 5, false);
+    assert_false(page(6)->covering);
+}
+
+TEST(a_paused_view_can_be_torn_and_comes_back_as_it_is_then) {
+    tr_view *view = add(2 * PAGE + MIB);
+    view->block_count = 1;
+    tr_views_pause(&views, arena.zone, 0);
+    uint64_t calls = memory_calls();
+    page(6)->leaving = true;
+    tr_views_drop_leaving_pages(&views);
+    assert_true(memory_calls() == calls && !physical(view->address));
+    for (uint64_t nth = 1; nth <= 6; nth++) { /* a map and a grant for two pages and a guard */
+        treering_sim_fail_call(NULL, nth, 1, CUDA_ERROR_OUT_OF_MEMORY);
+        assert_int_equal(tr_views_resume(&views, arena.zone), TREERING_OUT_OF_MEMORY);
+        assert_int_equal(treering_sim_get_counts().live_mappings, 8);
+    }
+    OK(tr_views_resume(&views, arena.zone));
+    assert_int_equal(physical(view->address + PAGE), physical(page(5)->address));
+    assert_int_equal(physical(view->address + 2 * PAGE), physical(page(1)->address));
+}
+
 TEST(eviction_spares_blocks_queued_work_and_graphs) {
     tr_view *baked_in = add(MIB);
     add(MIB)->block_count = 1;
@@ -105,6 +135,8 @@ int main(void) {
         WITH_VIEWS(a_view_shows_its_runs_side_by_side),
         WITH_VIEWS(a_block_that_fills_it_gets_a_guard),
         WITH_VIEWS(a_leaving_page_tears_the_view_and_a_guard_takes_its_place),
+        WITH_VIEWS(pages_cover_a_view_while_it_has_a_block_or_queued_work),
+        WITH_VIEWS(a_paused_view_can_be_torn_and_comes_back_as_it_is_then),
         WITH_VIEWS(eviction_spares_blocks_queued_work_and_graphs),
         WITH_VIEWS(an_evicted_views_addresses_are_not_reused_at_once),
         WITH_VIEWS(a_full_cache_offers_its_stalest_idle_view),
