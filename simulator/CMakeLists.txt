@@ -5,6 +5,7 @@ add_library(treering_simulator SHARED
   device/capture.c
   device/contents.c
   device/environment.c
+  device/expected.c
   device/host_memory.c
   device/labels.c
   device/physical.c
@@ -25,6 +26,7 @@ add_library(treering_simulator SHARED
   driver/kernel.c
   driver/memory.c
   driver/reset.c
+  driver/results.c
   driver/sharing.c
   driver/stream.c
   driver/tensor_map.c
@@ -64,7 +66,7 @@ install(TARGETS treering_simulator treering_simulator_nvml
   LIBRARY DESTINATION lib/simulator COMPONENT python)
 
 if(TREERING_BUILD_TESTS)
-  foreach(area capture contents faults memory processes streams threads vmm)
+  foreach(area capture contents faults memory processes streams threads values vmm)
     treering_add_test(simulator_${area}
       SOURCES ${PROJECT_SOURCE_DIR}/tests/c/simulator/test_${area}.c
       LIBRARIES treering_simulator Threads::Threads)

@@ -118,13 +118,13 @@ void sim_watch(sim_physical *physical) {
     }
 }
 
+sim_mapping *sim_first_watched(uint64_t start, uint64_t end) {
+    const sim_range *range = sim_ranges_overlap(&watched_mappings, start, end);
+    return range ? range->value : NULL;
+}
+
 void sim_discard_range(uint64_t start, uint64_t end) {
-    while (start < end) {
-        const sim_range *range = sim_ranges_overlap(&watched_mappings, start, end);
-        if (!range) {
-            break;
-        }
-        sim_mapping *mapping = range->value;
+    for (sim_mapping *mapping; start < end && (mapping = sim_first_watched(start, end));) {
         sim_physical_discard(mapping->physical, sim_max(start, mapping->start) - mapping->start,
                              sim_min(end, mapping->end) - mapping->start);
         if (sim_physical_is_blank(mapping->physical)) {

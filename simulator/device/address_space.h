@@ -50,6 +50,8 @@ uint32_t sim_mapping_devices(const sim_mapping *mapping, bool writes);
 
 /* Call when `physical` is about to hold bytes, so that sim_discard_range finds it. */
 void sim_watch(sim_physical *physical);
+/* The first mapping in the range that may hold bytes, or NULL. */
+sim_mapping *sim_first_watched(uint64_t start, uint64_t end);
 /* sim_physical_discard for device addresses. Its cost does not depend on how many blank mappings
  * the range spans, so it favours no allocator in a benchmark. */
 void sim_discard_range(uint64_t start, uint64_t end);

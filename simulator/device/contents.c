@@ -202,6 +202,18 @@ bool sim_contents_is_pattern(const sim_contents *contents, uint64_t start, uint6
     return count == 0 || covered == end;
 }
 
+uint64_t sim_contents_count_bytes(const sim_contents *contents, uint64_t start,
+                                  uint64_t size_bytes) {
+    size_t first = first_ending_after(contents, start);
+    size_t last = first + overlapping(contents, first, start + size_bytes);
+    uint64_t total = 0;
+    for (size_t index = first; index < last; index++) {
+        extent item = clipped(contents->extents[index], start, start + size_bytes);
+        total += item.end - item.start;
+    }
+    return total;
+}
+
 void sim_contents_free(sim_contents *contents) {
     for (size_t index = 0; index < contents->count; index++) {
         release(&contents->extents[index]);

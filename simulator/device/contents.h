@@ -33,6 +33,10 @@ void sim_contents_read(const sim_contents *contents, uint64_t start, void *bytes
 bool sim_contents_is_pattern(const sim_contents *contents, uint64_t start, uint64_t size_bytes,
                              uint64_t *pattern);
 
+/* How many bytes of the range lie in extents. */
+uint64_t sim_contents_count_bytes(const sim_contents *contents, uint64_t start,
+                                  uint64_t size_bytes);
+
 void sim_contents_free(sim_contents *contents);
 
 #endif

@@ -49,6 +49,7 @@ sim_physical *sim_physical_create_on_host(CUmemLocationType location, uint64_t s
 }
 
 static void drop_bytes(sim_physical *physical) {
+    sim_expected_free(&physical->expected);
     sim_contents_free(&physical->contents);
     if (physical->shared_bytes) {
         munmap(physical->shared_bytes, physical->size_bytes);
@@ -142,6 +143,7 @@ static void apply(sim_physical *physical, const sim_discard *discard) {
 }
 
 void sim_physical_discard(sim_physical *physical, uint64_t start, uint64_t end) {
+    sim_expected_clear(&physical->expected, start, end);
     sim_discard discard = {physical->discards, start, end, ++sim.sequence, 0};
     for (const sim_access *access = physical->pending; access; access = access->next) {
         discard.earlier_accesses += waits_for(&discard, access);

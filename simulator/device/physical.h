@@ -4,6 +4,7 @@
 #define SIM_PHYSICAL_H
 
 #include "device/contents.h"
+#include "device/expected.h"
 #include "device/pool.h"
 #include "device/shared_memory.h"
 
@@ -29,6 +30,7 @@ typedef struct sim_physical {
     CUmemLocationType host_location;
 
     sim_contents contents;
+    sim_expected expected;
     sim_access *pending;
     struct sim_discard *discards; /* Waiting for earlier pending accesses. */
 
@@ -61,7 +63,8 @@ void sim_access_write(const sim_access *access, const sim_contents *staged, uint
 void sim_physical_discard(sim_physical *physical, uint64_t start, uint64_t end);
 
 static inline bool sim_physical_is_blank(const sim_physical *physical) {
-    return physical->contents.count == 0 && !physical->pending && !physical->shared_bytes;
+    return physical->contents.count == 0 && !physical->pending && !physical->shared_bytes &&
+           sim_expected_is_empty(&physical->expected);
 }
 
 void sim_physical_reset(void);

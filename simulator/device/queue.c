@@ -93,7 +93,9 @@ static bool run_until(sim_mark mark, bool host_blocked) {
         if (!run_until(next->after, host_blocked)) {
             return false;
         }
-        pop(queue, sim.sticky_error == CUDA_SUCCESS);
+        while (queue->head && queue->head->at.position == queue->finished + 1) {
+            pop(queue, sim.sticky_error == CUDA_SUCCESS);
+        }
         move_to(queue, queue->finished + 1);
     }
     return true;
@@ -198,6 +200,20 @@ static void keep_up_with(sim_mark newest) {
     queues.oldest = queues.oldest + 1 == depth ? 0 : queues.oldest + 1;
 }
 
+static void append(sim_queue *queue, sim_operation *operation) {
+    operation->at = sim_queue_tail(queue);
+    *(queue->head ? &queue->tail->next : &queue->head) = operation;
+    queue->tail = operation;
+}
+
+void sim_queue_attach(sim_queue *queue, sim_operation *operation) {
+    sim.sequence++;
+    append(queue, operation);
+    if (is_idle(queue)) {
+        pop(queue, sim.sticky_error == CUDA_SUCCESS);
+    }
+}
+
 void sim_queue_push(sim_queue *queue, sim_operation *operation) {
     if (is_idle(queue)) {
         queue->next_busy = queues.busy;
@@ -208,9 +224,7 @@ void sim_queue_push(sim_queue *queue, sim_operation *operation) {
     sim.counts.pending_operations++;
     queues.polls_since_submission = 0;
     if (operation) {
-        operation->at = sim_queue_tail(queue);
-        *(queue->head ? &queue->tail->next : &queue->head) = operation;
-        queue->tail = operation;
+        append(queue, operation);
     }
     if (!sim.config.paced_by_caller) {
         keep_up_with(sim_queue_tail(queue));

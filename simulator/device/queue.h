@@ -44,6 +44,8 @@ static inline bool sim_is_reached(sim_mark mark) {
 void sim_queue_order_with_legacy(sim_queue *queue);
 /* Takes over `operation`; NULL is work that does nothing. */
 void sim_queue_push(sim_queue *queue, sim_operation *operation);
+/* Takes over `operation`, which runs with the last one pushed and has no position of its own. */
+void sim_queue_attach(sim_queue *queue, sim_operation *operation);
 void sim_queue_wait(sim_queue *queue, sim_mark mark);
 /* A mark that is reached when all the work now queued on the device has finished. */
 sim_mark sim_device_tail(int device);

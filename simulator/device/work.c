@@ -127,11 +127,29 @@ static CUresult submit_transfer(sim_queue *queue, const sim_work *work) {
     if (from_pageable) {
         stage(operation);
     }
+    sim_expect(operation, queue);
     sim_queue_push(queue, operation);
     if (to_pageable || (from_pageable && work->size_bytes > MAX_STAGED_BYTES)) {
         return sim_finish(sim_queue_tail(queue));
     }
     return CUDA_SUCCESS;
+}
+
+void sim_submit_result(sim_queue *queue, uint64_t address, uint64_t size_bytes,
+                       sim_contents *bytes) {
+    sim_work work = {.kind = SIM_FILL, .destination = address, .size_bytes = size_bytes};
+    size_t count = 0;
+    uint64_t bad_address = count_mappings(&work, queue->device, true, &count);
+    sim_operation *operation = sim_allocate_zeroed(sizeof *operation + count * sizeof(sim_access));
+    operation->work =
+        bad_address ? (sim_work){.kind = SIM_FAULT, .destination = bad_address} : work;
+    operation->staged = *bytes;
+    operation->is_staged = true;
+    if (!bad_address) {
+        begin_accesses(operation, queue, true);
+        sim_expect(operation, queue);
+    }
+    sim_queue_attach(queue, operation);
 }
 
 static CUresult submit(sim_queue *queue, const sim_work *work) {

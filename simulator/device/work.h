@@ -57,6 +57,10 @@ typedef struct sim_operation {
 /* Queues the work, or adds it to the graph that `queue` is capturing. */
 CUresult sim_submit(struct sim_queue *queue, const sim_work *work);
 
+/* Has the queue's latest kernel write `bytes`, which this takes over, as it finishes. */
+void sim_submit_result(struct sim_queue *queue, uint64_t address, uint64_t size_bytes,
+                       sim_contents *bytes);
+
 /* Runs the operation if asked to, and frees it. */
 void sim_operation_end(sim_operation *operation, bool execute);
 

@@ -2,6 +2,7 @@
  * again, and faults if one is no longer mapped. */
 #include "device/capture.h"
 #include "driver/handles.h"
+#include "driver/results.h"
 
 typedef struct {
     sim_slot slot;
@@ -20,6 +21,7 @@ static CUresult find(const sim_pool *pool, const void *handle, stored_graph **fo
 static CUresult destroy(sim_pool *pool, const void *handle) {
     stored_graph *stored = NULL;
     SIM_TRY(find(pool, handle, &stored));
+    sim_results_release(&stored->work);
     free(stored->work.items);
     sim_pool_give(pool, stored);
     return CUDA_SUCCESS;
@@ -96,6 +98,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
     for (; work->count < source->work.count; work->count++) {
         work->items[work->count] = source->work.items[work->count];
     }
+    sim_results_retain(work);
     *executable = (CUgraphExec)copy;
     return CUDA_SUCCESS;
 }
@@ -111,7 +114,10 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
                                  "a graph cannot be launched into a capturing stream");
     }
     for (size_t index = 0; index < stored->work.count; index++) {
-        SIM_TRY(sim_submit(queue, &stored->work.items[index]));
+        const sim_work *work = &stored->work.items[index];
+        if (!sim_results_replay(queue, work)) {
+            SIM_TRY(sim_submit(queue, work));
+        }
     }
     return CUDA_SUCCESS;
 }
@@ -128,6 +134,7 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 
 static void empty(sim_pool *pool) {
     for (stored_graph *stored = NULL; (stored = sim_pool_next(pool, stored));) {
+        sim_results_release(&stored->work);
         free(stored->work.items);
     }
     sim_pool_reset(pool);

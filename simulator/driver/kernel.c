@@ -1,6 +1,7 @@
 /* Modules and launches. Any image loads and has every function; a launch takes its turn in the
  * stream and computes nothing. */
 #include "driver/handles.h"
+#include "driver/results.h"
 
 static char the_module, the_function;
 
@@ -9,6 +10,9 @@ CUresult sim_launch(CUstream stream, const sim_work *work) {
     SIM_TRY(sim_resolve_stream(stream, &queue));
     SIM_REQUIRE(queue->device == sim_current_device(), CUDA_ERROR_INVALID_HANDLE,
                 "the stream belongs to another context");
+    if (work->kind == SIM_NOTHING) {
+        sim_results_await(queue);
+    }
     return sim_submit(queue, work);
 }
 

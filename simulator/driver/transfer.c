@@ -4,6 +4,7 @@
 #include "device/capture.h"
 #include "device/host_memory.h"
 #include "driver/handles.h"
+#include "driver/results.h"
 
 static CUresult submit(CUstream stream, sim_work work, bool blocks) {
     sim_queue *queue = NULL;
@@ -13,6 +14,7 @@ static CUresult submit(CUstream stream, sim_work work, bool blocks) {
     }
     SIM_REQUIRE(work.destination && (work.source || work.kind == SIM_FILL),
                 CUDA_ERROR_INVALID_VALUE, "an address is NULL");
+    sim_results_answer(queue, &work);
     SIM_TRY(sim_submit(queue, &work));
     return blocks ? sim_finish(sim_queue_tail(queue)) : CUDA_SUCCESS;
 }
