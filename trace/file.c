@@ -80,7 +80,7 @@ int trace_file_open(trace_file *file, const char *path, uint8_t allocator, bool 
     file->pending_bytes = 0;
     file->error = claim(file->descriptor);
     uint8_t header[TRACE_HEADER_BYTES] = TRACE_MAGIC;
-    header[TRACE_VERSION_OFFSET] = TRACE_VERSION;
+    header[TRACE_VERSION_OFFSET] = file->version = TRACE_VERSION;
     header[TRACE_ALLOCATOR_OFFSET] = allocator;
     header[TRACE_SIMULATED_OFFSET] = simulated;
     write_all(file, header, sizeof header);
@@ -90,7 +90,18 @@ int trace_file_open(trace_file *file, const char *path, uint8_t allocator, bool 
     return file->error;
 }
 
+/* A pipe cannot be marked. Its reader goes by the records and the empty chunk alone. */
+static void mark_header(trace_file *file, off_t offset, uint8_t byte) {
+    if (!file->error && pwrite(file->descriptor, &byte, 1, offset) < 0 && errno != ESPIPE) {
+        file->error = errno;
+    }
+}
+
 void trace_file_put(trace_file *file, trace_record record) {
+    if (record.operation >= TRACE_TAG && file->version < TRACE_VERSION_WITH_TAGS) {
+        file->version = TRACE_VERSION_WITH_TAGS;
+        mark_header(file, TRACE_VERSION_OFFSET, file->version);
+    }
     if (file->pending_bytes + TRACE_MAX_RECORD_BYTES > TRACE_MAX_CHUNK_BYTES) {
         write_chunk(file);
     }
@@ -108,11 +119,7 @@ int trace_file_close(trace_file *file, bool complete) {
     trace_file_flush(file);
     if (complete) {
         write_chunk(file);
-    }
-    /* A pipe cannot be marked, and its reader goes by the empty chunk alone. */
-    if (complete && !file->error && pwrite(file->descriptor, "\1", 1, TRACE_FINISHED_OFFSET) < 0 &&
-        errno != ESPIPE) {
-        file->error = errno;
+        mark_header(file, TRACE_FINISHED_OFFSET, 1);
     }
     flock(file->descriptor, LOCK_UN); /* closing would leave the lock with forked children */
     if (close(file->descriptor) != 0 && !file->error) {

@@ -10,6 +10,7 @@
 typedef struct trace_file {
     int descriptor;
     int error; /* the first errno; nothing is written after it */
+    uint8_t version;
     size_t pending_bytes;
     uint8_t chunk[TRACE_CHUNK_HEADER_BYTES + TRACE_MAX_CHUNK_BYTES];
 } trace_file;

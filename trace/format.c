@@ -4,7 +4,7 @@
 
 static bool has_value(trace_operation operation) {
     return operation == TRACE_STREAM || operation == TRACE_ALLOC || operation == TRACE_RESERVED ||
-           operation == TRACE_REFUSED;
+           operation == TRACE_REFUSED || operation == TRACE_EXTENDED;
 }
 
 static size_t put_varint(uint64_t number, uint8_t *bytes) {
@@ -42,9 +42,6 @@ int trace_decode(const uint8_t *bytes, size_t size_bytes, trace_record *record) 
         return head_length;
     }
     uint64_t operation = head & ((1U << TRACE_OPERATION_BITS) - 1);
-    if (operation >= TRACE_OPERATION_COUNT) {
-        return TRACE_MALFORMED;
-    }
     *record = (trace_record){(trace_operation)operation, head >> TRACE_OPERATION_BITS, 0};
     if (!has_value(record->operation)) {
         return head_length;

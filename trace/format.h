@@ -1,5 +1,5 @@
-/* The trace format, version 1. docs/formats.md specifies it, and treering/replay/format.py mirrors
- * this file.
+/* The trace format, versions 1 and 2. docs/formats.md specifies it, and treering/replay/format.py
+ * mirrors this file.
  *
  * A file is a header and then checksummed chunks of records. The records are also what every other
  * kind of recording is converted to, so that there is one replayer. They name a block by its slot,
@@ -12,7 +12,9 @@
 #include <stdint.h>
 
 #define TRACE_MAGIC "\x89TRRING\n"
+/* A trace gets the second only with its first tag or spill, so that old readers take the rest. */
 #define TRACE_VERSION 1
+#define TRACE_VERSION_WITH_TAGS 2
 
 enum {
     TRACE_HEADER_BYTES = 16,
@@ -27,10 +29,11 @@ enum {
     TRACE_MAX_SLOTS = 1 << 24,
     TRACE_MAX_STREAMS = 1 << 16,
     TRACE_MAX_POOLS = 1 << 16,
+    TRACE_MAX_TAG = 1024,
 };
 
 /* A record is a varint of (subject << 4 | operation), and for some operations a second, `value`.
- * These numbers are in users' files: a new operation takes the next one, and a new version. */
+ * These numbers are in users' files: a new operation extends the last, in a new version. */
 typedef enum trace_operation {
     TRACE_STREAM,   /* Selects stream `subject` of device `value`. 0 is the default stream. */
     TRACE_POOL,     /* Selects private pool `subject`. 0 is none. */
@@ -46,8 +49,16 @@ typedef enum trace_operation {
     TRACE_REFUSED,  /* The recorded allocator had no memory for a request of `value` bytes. */
     TRACE_SYNC,     /* Every stream of the selected device has finished its work. */
     TRACE_RELEASE, /* The selected device's pool `subject` is released. Its number is free again. */
-    TRACE_OPERATION_COUNT
+    TRACE_TAG,     /* Selects tag `subject` for later requests. 0 is none. */
+    TRACE_EXTENDED, /* The subject is a trace_extension, and there is a value. */
 } trace_operation;
+
+typedef enum trace_extension {
+    TRACE_PAUSE,            /* Tag `value` is paused on every device, and its contents are kept. */
+    TRACE_PAUSE_DISCARDING, /* The same, without its contents. */
+    TRACE_RESUME,
+    TRACE_SPILLED, /* The host served the last TRACE_ALLOC, of `value` bytes. */
+} trace_extension;
 
 typedef struct trace_record {
     trace_operation operation;

@@ -102,19 +102,22 @@ static bool find_pool(trace_player *player, uint64_t *pool) {
            host_ok(player, trace_table_add(&player->pools, key, *pool));
 }
 
-static uint64_t needed_bytes(trace_player *player, uint64_t request_bytes) {
-    uint64_t live_bytes = player->backend->figures(player->stream->device).live_bytes;
+static uint64_t needed_bytes(trace_player *player, int device, uint64_t request_bytes) {
+    uint64_t live_bytes = player->backend->figures(device).live_bytes;
     return larger(request_bytes, live_bytes + request_bytes); /* in case the sum wraps */
 }
 
-static void note_failure(trace_player *player, uint64_t size_bytes) {
-    trace_device_facts *device = device_facts(player);
+/* Returns whether to go on. */
+static bool note_failure(trace_player *player, int index, uint64_t size_bytes) {
+    trace_device_facts *device = &player->facts.devices[index];
     if (!device->failures++) {
         device->first_failure_allocation = player->facts.allocations;
         device->first_failure_bytes = size_bytes;
-        device->first_failure_needed_bytes = needed_bytes(player, size_bytes);
+        device->first_failure_needed_bytes = needed_bytes(player, index, size_bytes);
         device->first_failure_generation = player->facts.generation;
     }
+    return !player->options.stop_when_full ||
+           fail(player, TRACE_PLAY_DID_NOT_FIT, "the device is full");
 }
 
 static bool queue_work(trace_player *player) {
@@ -135,9 +138,7 @@ static bool play_alloc(trace_player *player, trace_block *vacant, uint64_t size_
         return false;
     }
     if (size_bytes && !vacant->pointer) {
-        note_failure(player, size_bytes);
-        return !player->options.stop_when_full ||
-               fail(player, TRACE_PLAY_DID_NOT_FIT, "the device is full");
+        return note_failure(player, stream->device, size_bytes);
     }
     return queue_work(player);
 }
@@ -233,9 +234,41 @@ static bool play_on_device(trace_player *player, trace_record record) {
         default:
             device->recorded_refusals++;
             device->recorded_refusal_needed_bytes =
-                larger(device->recorded_refusal_needed_bytes, needed_bytes(player, record.value));
+                larger(device->recorded_refusal_needed_bytes,
+                       needed_bytes(player, player->stream->device, record.value));
             return true;
     }
+}
+
+static bool play_tag(trace_player *player, uint64_t tag) {
+    const trace_tag_calls *tags = player->options.tags;
+    return valid(player, tag <= TRACE_MAX_TAG, "it has too many tags") &&
+           (!tags || backend_ok(player, tags->select((uint32_t)tag)));
+}
+
+static bool play_extended(trace_player *player, uint64_t extension, uint64_t value) {
+    if (extension == TRACE_SPILLED) {
+        if (!have_stream(player)) {
+            return false;
+        }
+        device_facts(player)->recorded_spilled_bytes += value;
+        return true;
+    }
+    const trace_tag_calls *tags = player->options.tags;
+    if (!valid(player, extension <= TRACE_RESUME, "a record is malformed") ||
+        !valid(player, value && value <= TRACE_MAX_TAG, "a paused tag has no valid number")) {
+        return false;
+    }
+    if (!tags) {
+        return fail(player, TRACE_PLAY_FAILED, "it cannot pause memory");
+    }
+    if (extension != TRACE_RESUME) {
+        return backend_ok(player, tags->pause((uint32_t)value));
+    }
+    int device = 0;
+    uint64_t refused_bytes = 0;
+    return backend_ok(player, tags->resume((uint32_t)value, &device, &refused_bytes)) &&
+           (!refused_bytes || note_failure(player, device, refused_bytes));
 }
 
 static void note_memory_calls(trace_player *player) {
@@ -269,6 +302,10 @@ static bool play(trace_player *player, trace_record record) {
         case TRACE_POOL:
             player->pool_number = record.subject;
             return valid(player, record.subject < TRACE_MAX_POOLS, "it has too many pools");
+        case TRACE_TAG:
+            return play_tag(player, record.subject);
+        case TRACE_EXTENDED:
+            return play_extended(player, record.subject, record.value);
         case TRACE_TICK:
             play_tick(player);
             return true;

@@ -26,6 +26,7 @@ typedef enum trace_play_status {
 typedef struct trace_device_facts {
     int recorded_device; /* devices are simulated in order of first use, from 0 */
     uint64_t recorded_peak_reserved_bytes;
+    uint64_t recorded_spilled_bytes; /* in all; the player asks the device for them */
     uint64_t recorded_refusals;
     uint64_t recorded_refusal_needed_bytes;
     uint64_t failures;
@@ -48,7 +49,17 @@ typedef struct trace_facts {
 /* Runs before each generation begins. */
 typedef void trace_tick_hook(const trace_backend *backend, const trace_facts *facts);
 
+/* What only treering can do. A tag is the recording's number, and 0 is none. */
+typedef struct trace_tag_calls {
+    bool (*select)(uint32_t tag); /* for later requests */
+    bool (*pause)(uint32_t tag);
+    /* If it does not fit, tells the device where the tag needs most, and how much. Otherwise 0. */
+    bool (*resume)(uint32_t tag, int *device, uint64_t *refused_bytes);
+    uint64_t (*peak_paused_bytes)(int device);
+} trace_tag_calls;
+
 typedef struct trace_play_options {
+    const trace_tag_calls *tags;  /* without them tags are ignored, and a pause fails */
     trace_tick_hook *before_tick; /* may be NULL */
     bool stop_when_full;          /* otherwise a request that does not fit is left out */
 } trace_play_options;

@@ -48,7 +48,7 @@ static void print_generation(const trace_backend *backend, const trace_facts *fa
     printf("\"generation\":%" PRIu32 "}\n", facts->generation);
 }
 
-static void print_device(const trace_backend *backend, int device,
+static void print_device(const trace_backend *backend, const trace_tag_calls *tags, int device,
                          const trace_device_facts *facts) {
     trace_figures figures = backend->figures(device);
     printf("%s{", device ? "," : "");
@@ -59,6 +59,8 @@ static void print_device(const trace_backend *backend, int device,
     print_field("stitched_allocations", figures.stitched_allocations);
     print_field("waits", figures.waits);
     print_field("device_synchronizations", figures.device_synchronizations);
+    print_field("peak_paused_bytes", tags ? tags->peak_paused_bytes(device) : 0);
+    print_field("recorded_spilled_bytes", facts->recorded_spilled_bytes);
     print_field("recorded_peak_reserved_bytes", facts->recorded_peak_reserved_bytes);
     print_field("recorded_refusals", facts->recorded_refusals);
     print_field("recorded_refusal_needed_bytes", facts->recorded_refusal_needed_bytes);
@@ -70,7 +72,8 @@ static void print_device(const trace_backend *backend, int device,
     printf("\"device\":%d}", facts->recorded_device);
 }
 
-static void print_outcome(const trace_backend *backend, const trace_facts *facts) {
+static void print_outcome(const trace_backend *backend, const trace_tag_calls *tags,
+                          const trace_facts *facts) {
     treering_sim_counts counts = treering_sim_get_counts();
     printf("{");
     print_field("events", facts->events);
@@ -90,7 +93,7 @@ static void print_outcome(const trace_backend *backend, const trace_facts *facts
     }
     printf("},\"devices\":[");
     for (int device = 0; device < facts->device_count; device++) {
-        print_device(backend, device, &facts->devices[device]);
+        print_device(backend, tags, device, &facts->devices[device]);
     }
     printf("]}\n");
 }
@@ -187,6 +190,7 @@ int main(int count, char **words) {
     if (!backend) {
         return EXIT_FAILURE;
     }
+    parsed.options.tags = parsed.library ? NULL : &trace_treering_tags;
     player = trace_player_create(backend, parsed.options);
     int status = player ? play_input(player) : stop(EXIT_FAILURE, "the host is out of memory");
     if (status) {
@@ -199,6 +203,6 @@ int main(int count, char **words) {
     if (parsed.options.before_tick) {
         print_generation(backend, trace_player_facts(player));
     }
-    print_outcome(backend, trace_player_facts(player));
+    print_outcome(backend, parsed.options.tags, trace_player_facts(player));
     return fflush(stdout) == 0 ? EXIT_SUCCESS : stop(EXIT_FAILURE, strerror(errno));
 }

@@ -1,10 +1,14 @@
 #include "treering_backend.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <treering/inspect.h>
 #include <treering/internal/pool_options.h>
+#include <treering/pause.h>
 #include <treering/pool.h>
 
 static treering_allocator *played;
+static treering_tag selected_tag;
 
 static bool allocate(int device, treering_stream stream, uint64_t pool, uint64_t size_bytes,
                      void **pointer) {
@@ -13,8 +17,10 @@ static bool allocate(int device, treering_stream stream, uint64_t pool, uint64_t
                                 .stream = stream,
                                 .stream_is_permanent = true,
                                 .pool = (treering_pool *)(uintptr_t)pool};
-    treering_status status = treering_alloc_request(played, &request, pointer);
-    if (status == TREERING_OUT_OF_MEMORY || status == TREERING_INVALID_ARGUMENT) {
+    treering_status status = treering_alloc_tagged(played, &request, selected_tag, pointer);
+    /* A tag stays paused if it did not fit when the recording resumed it. */
+    if (status == TREERING_OUT_OF_MEMORY || status == TREERING_PAUSED ||
+        status == TREERING_INVALID_ARGUMENT) {
         *pointer = NULL;
         return true;
     }
@@ -68,6 +74,51 @@ static trace_figures figures(int device) {
     };
 }
 
+static bool find_tag(uint32_t number, treering_tag *tag) {
+    char name[16];
+    (void)snprintf(name, sizeof name, "%" PRIu32, number);
+    *tag = TREERING_NO_TAG;
+    return number == 0 || treering_tag_create(played, name, tag) == TREERING_OK;
+}
+
+static bool select_tag(uint32_t number) {
+    return find_tag(number, &selected_tag);
+}
+
+/* A replay's blocks hold nothing, and saving them would change no figure. */
+static bool pause_tag(uint32_t number) {
+    treering_tag tag;
+    return find_tag(number, &tag) &&
+           treering_pause(played, tag, TREERING_PAUSE_DISCARD) == TREERING_OK;
+}
+
+static bool resume_tag(uint32_t number, int *device, uint64_t *refused_bytes) {
+    treering_tag tag;
+    if (!find_tag(number, &tag)) {
+        return false;
+    }
+    treering_status status = treering_resume(played, tag);
+    *refused_bytes = 0;
+    for (int each = 0; status == TREERING_OUT_OF_MEMORY && each < TREERING_SIM_MAX_DEVICES;
+         each++) {
+        treering_tag_stats stats = {0};
+        treering_get_tag_stats(played, each, tag, &stats);
+        if (stats.page_bytes > *refused_bytes) {
+            *refused_bytes = stats.page_bytes;
+            *device = each;
+        }
+    }
+    return status == TREERING_OK || status == TREERING_OUT_OF_MEMORY;
+}
+
+static uint64_t peak_paused_bytes(int device) {
+    treering_stats stats = {0};
+    treering_get_stats(played, device, &stats);
+    return stats.all_time_peak_paused_bytes;
+}
+
+const trace_tag_calls trace_treering_tags = {select_tag, pause_tag, resume_tag, peak_paused_bytes};
+
 const trace_backend *trace_treering_backend(treering_allocator *allocator) {
     static const trace_backend backend = {
         .allocate = allocate,
@@ -81,5 +132,6 @@ const trace_backend *trace_treering_backend(treering_allocator *allocator) {
         .last_error = treering_last_error,
     };
     played = allocator;
+    selected_tag = TREERING_NO_TAG;
     return &backend;
 }

@@ -2,9 +2,11 @@
 #ifndef TREERING_TRACE_TREERING_BACKEND_H
 #define TREERING_TRACE_TREERING_BACKEND_H
 
-#include <treering/internal/replay_backend.h>
+#include "player.h"
 
 /* Replaces the allocator of any earlier call. It stays the caller's to destroy. */
 const trace_backend *trace_treering_backend(treering_allocator *allocator);
+/* For the same allocator. */
+extern const trace_tag_calls trace_treering_tags;
 
 #endif

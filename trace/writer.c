@@ -21,9 +21,10 @@ struct treering_trace {
     trace_table stream_numbers;
     trace_table pool_numbers;
     trace_slots slots;
-    int device; /* this, stream and pool are what the records so far have selected */
+    int device; /* this, stream, pool and tag are what the records so far have selected */
     uint64_t stream;
     uint64_t pool;
+    uint32_t tag;
     uint32_t generation;
     uint64_t reserved_bytes[TREERING_MAX_DEVICES];
     trace_file file;
@@ -110,12 +111,19 @@ static void record_alloc(treering_trace *trace, const treering_event *event) {
     }
     select_stream(trace, event->device, event->stream);
     select_pool(trace, event->pool);
+    if (event->tag != trace->tag) {
+        trace->tag = event->tag;
+        put(trace, TRACE_TAG, trace->tag, 0);
+    }
     uint32_t slot = 0;
     int error = trace_slots_take(&trace->slots, &slot);
     if (error || !trace_table_add(&trace->blocks, event->address, slot)) {
         trace->error = error ? error : ENOMEM;
     }
     put(trace, TRACE_ALLOC, slot, event->size_bytes);
+    if (event->off_device) {
+        put(trace, TRACE_EXTENDED, TRACE_SPILLED, event->size_bytes);
+    }
 }
 
 static void record_block_change(treering_trace *trace, const treering_event *event) {
@@ -208,6 +216,12 @@ void treering_trace_observe(void *context, const treering_event *event) {
     if (event->kind == TREERING_EVENT_TICK) {
         reach_generation(trace, event->generation);
         trace_file_flush(&trace->file);
+    } else if (event->kind == TREERING_EVENT_PAUSE) {
+        put(trace, TRACE_EXTENDED, TRACE_PAUSE, event->tag);
+    } else if (event->kind == TREERING_EVENT_PAUSE_DISCARDING) {
+        put(trace, TRACE_EXTENDED, TRACE_PAUSE_DISCARDING, event->tag);
+    } else if (event->kind == TREERING_EVENT_RESUME) {
+        put(trace, TRACE_EXTENDED, TRACE_RESUME, event->tag);
     } else if (is_device(event->device)) {
         record_on_device(trace, event);
     }

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <treering/inspect.h>
+#include <treering/internal/spill_on_demand.h>
 #include <treering/stock.h>
 
 #include "pytorch.h"
@@ -25,7 +26,11 @@ treering_allocator *treering_stock_start(unsigned flags, const char *why) {
     if (why != NULL) {
         snprintf(reason, sizeof reason, "%s", why);
     }
-    return treering_create(flags, &core) == TREERING_OK ? core : NULL;
+    if (treering_create(flags, &core) != TREERING_OK) {
+        return NULL;
+    }
+    treering_spill_only_on_demand(core);
+    return core;
 }
 
 static void check(treering_status status) {
@@ -62,13 +67,28 @@ static void note_device(int device) {
     pthread_mutex_unlock(&peer_lock);
 }
 
+static treering_status spill(size_t size_bytes, int device, treering_stream stream,
+                             void **pointer) {
+    static atomic_flag announced = ATOMIC_FLAG_INIT;
+    const treering_request request = {.size_bytes = size_bytes, .stream = stream, .device = device};
+    const treering_status status = treering_spill(core, &request, pointer);
+    if (status == TREERING_OK && !atomic_flag_test_and_set(&announced)) {
+        fprintf(stderr, "treering: spilling to host memory, which is slow: %s\n",
+                treering_last_error());
+    }
+    return status;
+}
+
 void *treering_stock_alloc(size_t size_bytes, int device, treering_stream stream) {
     if (size_bytes >= exbibyte) {
         pytorch_throw(PYTORCH_OUT_OF_MEMORY_ERROR,
                       "CUDA out of memory. Tried to allocate more than 1EB memory.");
     }
     void *pointer = NULL;
-    const treering_status status = treering_alloc(core, device, size_bytes, stream, &pointer);
+    treering_status status = treering_alloc(core, device, size_bytes, stream, &pointer);
+    if (status == TREERING_OUT_OF_MEMORY) {
+        status = spill(size_bytes, device, stream, &pointer);
+    }
     if (status == TREERING_OUT_OF_MEMORY) {
         pytorch_throw(PYTORCH_OUT_OF_MEMORY_ERROR,
                       "CUDA out of memory. Tried to allocate %.2f MiB on GPU %d: %s",

@@ -6,7 +6,17 @@
 Importing this package neither imports PyTorch nor starts CUDA.
 """
 
-from treering.api import allocator, install, legacy_ipc_pool, metrics, report, step
+from treering.api import (
+    allocator,
+    install,
+    legacy_ipc_pool,
+    metrics,
+    pause,
+    report,
+    resume,
+    step,
+    tag,
+)
 from treering.base.errors import TreeringError
 from treering.base.version import VERSION
 
@@ -17,6 +27,9 @@ __all__ = [
     "install",
     "legacy_ipc_pool",
     "metrics",
+    "pause",
     "report",
+    "resume",
     "step",
+    "tag",
 ]

@@ -9,6 +9,8 @@ from treering.base import job, outputs, settings
 from treering.base.errors import TreeringError
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     import torch
 
     from treering.plugin import Backend, Follower
@@ -60,11 +62,11 @@ def _follower() -> Follower:
     return Follower(_on_install, _on_cuda_start, install_in_child=install)
 
 
-def install(**arguments: str | bool | os.PathLike[str] | None) -> None:
+def install(**arguments: str | int | bool | os.PathLike[str] | None) -> None:
     """Makes treering PyTorch's CUDA allocator, with a report at exit. Call it before CUDA starts.
 
-    The arguments are settings: `allocator`, `report`, `trace`, `stitching`, `shared_pages` and
-    `cache_dir`. They take precedence over flags and TREERING_* variables.
+    The arguments are settings: `allocator`, `report`, `trace`, `stitching`, `shared_pages`, `spill`
+    and `cache_dir`. They take precedence over flags and TREERING_* variables.
     """
     _prepare(dict(arguments))
     from treering import plugin
@@ -73,7 +75,7 @@ def install(**arguments: str | bool | os.PathLike[str] | None) -> None:
 
 
 def allocator(
-    **arguments: str | bool | os.PathLike[str] | None,
+    **arguments: str | int | bool | os.PathLike[str] | None,
 ) -> AllocatorWrapper:
     """The allocator for `torch.cuda.memory.change_current_allocator`, which then does all that
     `install` does. Takes the same settings."""
@@ -103,6 +105,28 @@ def metrics() -> dict[str, float]:
     from treering.diagnosis import current
 
     return current.metrics()
+
+
+def tag(name: str) -> AbstractContextManager[None]:
+    """What this thread allocates inside `with treering.tag(name)` can be paused under that name."""
+    from treering.plugin import tags
+
+    return tags.tag(name)
+
+
+def pause(name: str | None = None, keep: bool = True) -> None:
+    """Gives a tag's device memory, or every tag's, back to the driver. Its tensors must not be used
+    until `resume`. `keep` saves their contents in pinned host memory."""
+    from treering.plugin import tags
+
+    tags.pause(name, keep)
+
+
+def resume(name: str | None = None) -> None:
+    """Brings a paused tag's tensors, or every tag's, back at their old addresses."""
+    from treering.plugin import tags
+
+    tags.resume(name)
 
 
 def legacy_ipc_pool() -> torch.cuda.MemPool:

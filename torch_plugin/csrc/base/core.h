@@ -29,6 +29,7 @@ enum Detour : unsigned {
     kProfiled = 16,  // a profiler was on lately, and its observer is still attached
     kLegacy = 32,    // the script has switched expandable segments off
     kSharing = 64,   // a block has been sent to another process
+    kTagged = 128,   // some thread is inside treering.tag()
 };
 inline std::atomic<unsigned> detours[TREERING_MAX_DEVICES];
 

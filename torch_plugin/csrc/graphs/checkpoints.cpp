@@ -30,7 +30,8 @@ Blocks live_blocks(DeviceIndex device, const Parts &parts) {
     sources::settle_before("use a pool's checkpoint");  // or restore() would free a block twice
     Blocks blocks;
     for (const layout::Span &span : layout::spans(device)) {
-        if (is_among(parts, span.pool) && span.state == TREERING_SPAN_LIVE) {
+        if (is_among(parts, span.pool) &&
+            (span.state == TREERING_SPAN_LIVE || !span.is_on_device())) {
             blocks.emplace(reinterpret_cast<void *>(span.address), span);
         }
     }

@@ -96,7 +96,12 @@ std::optional<TraceEntry::Action> action_of(const treering_event &event) {
 
 void observe(void * /*context*/, const treering_event *event) {
     try {
-        if (const auto action = action_of(*event)) {
+        const auto action = action_of(*event);
+        if (action && event->off_device) {  // snapshots have no segment for it
+            auto &history = immortal<History>();
+            const std::lock_guard lock(history.mutex);
+            follow_block(history, *action, event->address);
+        } else if (action) {
             record(*action, event->device, event->address, event->size_bytes, event->stream,
                    pools::id_of(event->pool));
         }
@@ -123,11 +128,11 @@ void reconfigure(const Change &change) {
     set_detour_everywhere(kRecorded, wanted);
 }
 
+}  // namespace
+
 bool recording() {
     return (detours[0].load() & kRecorded) != 0 && !forked;
 }
-
-}  // namespace
 
 void configure(const HistorySettings &settings) {
     TORCH_CHECK(settings.when == RecordContext::NEVER || settings.recorder);
@@ -195,6 +200,17 @@ void record(TraceEntry::Action action, int device, uint64_t address, uint64_t si
     }
     if (history.settings.enabled && !(history.skipped_actions >> action & 1)) {
         keep(history.traces[device], std::move(entry), history.settings.max_entries);
+    }
+}
+
+void record_move(TraceEntry::Action action, int device, const treering_span &block,
+                 MempoolId_t pool) {
+    const Context allocated_by = context_of(block.address);
+    record(action, device, block.address, block.requested_bytes, block.stream, pool);
+    auto &history = immortal<History>();
+    const std::lock_guard lock(history.mutex);
+    if (allocated_by) {
+        history.block_contexts[block.address] = allocated_by;
     }
 }
 

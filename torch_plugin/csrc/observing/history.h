@@ -2,12 +2,16 @@
 // them is on.
 #pragma once
 
+#include <treering/inspect.h>
+
 #include "base/torch_versions.h"
 
 namespace treering::history {
 
 void configure(const HistorySettings &settings);
 bool enabled();
+// Whether the history or a tracker wants events.
+bool recording();
 void attach_tracker(caching::AllocatorTraceTracker tracker);
 
 // Gives the events of this thread's next calls to the core their stack. The recorder may take the
@@ -30,6 +34,9 @@ Context context_of(uint64_t address);
 // For events that the core does not report.
 void record(TraceEntry::Action action, int device, uint64_t address, uint64_t size_bytes,
             cudaStream_t stream, MempoolId_t pool);
+// A live block leaves the device or comes back, and keeps the stack that allocated it.
+void record_move(TraceEntry::Action action, int device, const treering_span &block,
+                 MempoolId_t pool);
 void annotate(DeviceIndex device, const std::vector<std::pair<std::string, std::string>> &metadata);
 
 void copy_into(caching::SnapshotInfo &snapshot, int device_count);

@@ -11,6 +11,10 @@ struct Span : treering_span {
     // Read during the walk: afterwards a released pool may be gone.
     MempoolId_t pool_id;
     bool from_source;
+
+    bool is_on_device() const {
+        return state != TREERING_SPAN_PAUSED && state != TREERING_SPAN_SPILLED;
+    }
 };
 
 std::vector<Span> spans(DeviceIndex device);

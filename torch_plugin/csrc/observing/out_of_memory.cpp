@@ -23,7 +23,7 @@ std::vector<caching::OutOfMemoryObserver> current_observers() {
 
 // Opens with PyTorch's words, which batch-size finders and log parsers look for.
 std::string describe(const treering_request &request, const treering_stats &stats,
-                     const devices::Capacity &capacity) {
+                     const devices::Capacity &capacity, const std::string &spill_refusal) {
     using c10::CachingAllocator::format_size;
     const uint64_t allocated_bytes = stats.allocated_bytes[TREERING_ALL].current;
     const uint64_t reserved_bytes = stats.reserved_bytes[TREERING_ALL].current;
@@ -41,6 +41,9 @@ std::string describe(const treering_request &request, const treering_stats &stat
         text << " Of that, " << format_size(stats.pool_free_bytes)
              << " is kept for CUDA graphs and MemPools, until they are deleted.";
     }
+    if (!spill_refusal.empty()) {
+        text << " It could not spill to host memory: " << spill_refusal << ".";
+    }
     return text.str();
 }
 
@@ -51,7 +54,7 @@ void refuse_if_absurd(size_t size_bytes) {
                      "CUDA out of memory. Tried to allocate more than 1EB memory.");
 }
 
-void raise(const treering_request &request, MempoolId_t pool) {
+void raise(const treering_request &request, MempoolId_t pool, const std::string &spill_refusal) {
     const auto device = static_cast<DeviceIndex>(request.device);
     const devices::Capacity capacity = devices::capacity(device);
     const treering_stats stats = read_stats(device);
@@ -69,7 +72,7 @@ void raise(const treering_request &request, MempoolId_t pool) {
                  std::min<size_t>(stats.limit_bytes, capacity.total_bytes), capacity.free_bytes);
     }
     note_out_of_memory(device, request.size_bytes);
-    C10_THROW_ERROR(OutOfMemoryError, describe(request, stats, capacity));
+    C10_THROW_ERROR(OutOfMemoryError, describe(request, stats, capacity, spill_refusal));
 }
 
 void attach_observer(caching::OutOfMemoryObserver observer) {

@@ -48,7 +48,7 @@ void append_block(caching::SegmentInfo &segment, const Span &span) {
 std::vector<caching::SegmentInfo> segments(DeviceIndex device, MempoolId_t pool) {
     std::vector<caching::SegmentInfo> result;
     for (const Span &span : layout::spans(device)) {
-        if (pool != MempoolId_t{0, 0} && span.pool_id != pool) {
+        if (!span.is_on_device() || (pool != MempoolId_t{0, 0} && span.pool_id != pool)) {
             continue;
         }
         if (span.starts_segment || result.empty()) {

@@ -36,7 +36,7 @@ StatArray convert(const treering_gauge (&gauges)[TREERING_KIND_COUNT]) {
 PoolSizes sample_pools(DeviceIndex device, bool any_reserved) {
     std::map<MempoolId_t, std::array<int64_t, TREERING_KIND_COUNT>> now;
     for (const auto &span : any_reserved ? layout::spans(device) : std::vector<layout::Span>()) {
-        if (span.pool_id != MempoolId_t{0, 0}) {
+        if (span.pool_id != MempoolId_t{0, 0} && span.is_on_device()) {
             const auto size_bytes = static_cast<int64_t>(span.size_bytes);
             now[span.pool_id][TREERING_ALL] += size_bytes;
             now[span.pool_id][span.small ? TREERING_SMALL : TREERING_LARGE] += size_bytes;

@@ -4,6 +4,7 @@
 
 #include "base/captures.h"
 #include "base/core.h"
+#include "base/tags.h"
 #include "pools/foreign_memory.h"
 #include "pools/sources.h"
 
@@ -21,6 +22,7 @@ struct Route {
     MempoolId_t id;
     std::function<bool(cudaStream_t)> filter;
     bool captures;
+    treering_tag tag;
 };
 
 struct DevicePools {
@@ -231,7 +233,8 @@ void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaSt
     TORCH_CHECK(find_route(pools, id) == pools.routes.end(),
                 "beginAllocateToPool: already recording to mempool_id");
     add_user(pools, device, id, nullptr);
-    pools.routes.push_back({id, std::move(filter), false});
+    pools.routes.push_back(
+        {id, std::move(filter), false, captures ? thread_tag.tag : TREERING_NO_TAG});
     set_detour(device, kRouted, true);
     if (captures) {
         note_capture(device, pools.routes.back());
@@ -247,9 +250,9 @@ void end_routing(DeviceIndex device, MempoolId_t id) {
     remove_route(pools, device, route);
 }
 
-Handle route(DeviceIndex device, cudaStream_t stream) {
+Destination route(DeviceIndex device, cudaStream_t stream) {
     if (!(detours[device].load() & kRouted)) {
-        return nullptr;
+        return {};
     }
     DevicePools &pools = pools_of(device);
     const std::lock_guard lock(pools.mutex);
@@ -259,10 +262,10 @@ Handle route(DeviceIndex device, cudaStream_t stream) {
             if (!newest->captures && may_be_capturing(stream)) {
                 note_capture(device, *newest);
             }
-            return serving(existing(pools.by_id, newest->id), device, newest->id);
+            return {serving(existing(pools.by_id, newest->id), device, newest->id), newest->tag};
         }
     }
-    return nullptr;
+    return {};
 }
 
 }  // namespace treering::pools

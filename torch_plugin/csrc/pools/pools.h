@@ -5,6 +5,7 @@
 // requests that come while expandable segments are switched off.
 #pragma once
 
+#include <treering/pause.h>
 #include <treering/pool.h>
 
 #include "base/torch_versions.h"
@@ -34,7 +35,11 @@ bool has_source(const treering_pool *pool);
 // Retains the pool, and sends it the requests whose stream passes the filter.
 void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaStream_t)> filter);
 void end_routing(DeviceIndex device, MempoolId_t id);
-// Null for the device's own heap.
-Handle route(DeviceIndex device, cudaStream_t stream);
+struct Destination {
+    Handle pool;  // null for the device's own heap
+    // The tag that its capture began under, which also covers autograd's threads.
+    treering_tag tag = TREERING_NO_TAG;
+};
+Destination route(DeviceIndex device, cudaStream_t stream);
 
 }  // namespace treering::pools

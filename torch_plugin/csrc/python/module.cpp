@@ -6,6 +6,7 @@
 #include "diagnosis/bind.h"
 #include "interface/allocator.h"
 #include "python/daemon_threads.h"
+#include "python/off_device.h"
 #include "python/watch.h"
 
 namespace treering {
@@ -39,5 +40,6 @@ void bind_allocator(pybind11::module_ &module) {
 PYBIND11_MODULE(_treering_shim, module) {
     treering::bind_allocator(module);
     treering::bind_diagnosis(module);
+    treering::bind_off_device(module);
     treering::bind_watch(module);
 }

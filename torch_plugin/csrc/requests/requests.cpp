@@ -7,6 +7,7 @@
 #include "base/core.h"
 #include "base/devices.h"
 #include "base/sites.h"
+#include "base/tags.h"
 #include "observing/history.h"
 #include "observing/out_of_memory.h"
 #include "observing/profiling.h"
@@ -14,6 +15,8 @@
 #include "pools/legacy_memory.h"
 #include "pools/pools.h"
 #include "pools/sources.h"
+#include "requests/spills.h"
+#include "requests/workspaces.h"
 
 namespace treering::requests {
 namespace {
@@ -41,31 +44,44 @@ C10_ALWAYS_INLINE bool pytorch_is_listening() {
            c10::ThreadLocalDebugInfo::get(c10::DebugInfoKind::PROFILER_STATE) != nullptr;
 }
 
-// PyTorch's callbacks free blocks that were sent to other processes, once those have finished.
-bool free_what_waits() {
-    bool freed = sources::finish_deferred();
-    for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
-        freed |= c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
-    }
-    return freed;
-}
-
-// Null for the device's own heap.
-pools::Handle pool_for(const treering_request &request) {
+pools::Destination destination_of(const treering_request &request) {
     const auto device = static_cast<DeviceIndex>(request.device);
-    pools::Handle pool = pools::route(device, request.stream);
-    return !pool && (detours[device].load() & kLegacy) ? legacy_memory::pool(device) : pool;
+    pools::Destination destination = pools::route(device, request.stream);
+    if (!destination.pool && (detours[device].load() & kLegacy)) {
+        destination.pool = legacy_memory::pool(device);
+    }
+    if (thread_tag.tag != TREERING_NO_TAG && !thread_tag.spares_requests) {
+        destination.tag = thread_tag.tag;
+    }
+    if (destination.tag != TREERING_NO_TAG && workspaces::is_being_allocated()) {
+        destination.tag = TREERING_NO_TAG;
+    }
+    return destination;
 }
 
-treering_status attempt(treering_request request, void **pointer) {
+enum class Place { kDevice, kHost };
+
+treering_status attempt(treering_request request, void **pointer, Place place = Place::kDevice) {
     if (detours[request.device].load() & kUncached) {
+        TORCH_CHECK(thread_tag.tag == TREERING_NO_TAG,
+                    "treering: a tag needs the caching allocator, which has been switched off");
         return foreign_memory::allocate_uncached(request.size_bytes, pointer);
     }
-    const pools::Handle pool = pool_for(request);
+    const auto [pool, tag] = destination_of(request);
     request.pool = pool.get();
     const history::Cause cause(caching::RecordContext::STATE);
     const profiling::Scope profiled;
-    return treering_alloc_request(core, &request, pointer);
+    if (place == Place::kHost) {
+        return spills::serve(request, pointer);
+    }
+    if (tag == TREERING_NO_TAG) {
+        return treering_alloc_request(core, &request, pointer);
+    }
+    TORCH_CHECK(!pools::has_source(request.pool),
+                "treering: cudaMalloc memory cannot be paused, and so cannot have a tag. Allocate "
+                "it outside treering.tag(), or leave expandable_segments on and use no MemPool "
+                "with an allocator of its own.");
+    return treering_alloc_tagged(core, &request, tag, pointer);
 }
 
 C10_NOINLINE void *recover(const treering_request &request, treering_status status) {
@@ -78,9 +94,18 @@ C10_NOINLINE void *recover(const treering_request &request, treering_status stat
             sources::rethrow_error();
         }
     }
+    const auto device = static_cast<DeviceIndex>(request.device);
+    const bool may_spill = spills::allowed() && !(detours[device].load() & kUncached);
+    if (status == TREERING_OUT_OF_MEMORY && may_spill) {
+        status = attempt(request, &pointer, Place::kHost);
+    }
     if (status == TREERING_OUT_OF_MEMORY) {
-        const auto device = static_cast<DeviceIndex>(request.device);
-        out_of_memory::raise(request, pools::id_of(pools::route(device, request.stream).get()));
+        std::string spill_refusal = may_spill ? treering_last_error() : "";
+        if (may_spill && destination_of(request).pool) {
+            spill_refusal = "the memory of CUDA graphs and of pools never spills";
+        }
+        out_of_memory::raise(request, pools::id_of(pools::route(device, request.stream).pool.get()),
+                             spill_refusal);
     }
     check(status);
     return pointer;
@@ -151,6 +176,14 @@ C10_ALWAYS_INLINE bool try_release(void *pointer) {
 }
 
 }  // namespace
+
+bool free_what_waits() {
+    bool freed = sources::finish_deferred();
+    for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
+        freed |= c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
+    }
+    return freed;
+}
 
 c10::DataPtr allocate(size_t size_bytes) {
     treering_request request = current_request(size_bytes);

@@ -18,5 +18,7 @@ void *allocate_raw(size_t size_bytes, std::optional<cudaStream_t> stream);
 void release(void *pointer);
 void release_or_throw(void *pointer);
 void record_stream(const c10::DataPtr &pointer, c10::cuda::CUDAStream stream);
+// PyTorch's callbacks free blocks that were sent to other processes, once those have finished.
+bool free_what_waits();
 
 }  // namespace treering::requests

@@ -1,5 +1,7 @@
 #include "sharing/ipc.h"
 
+#include <treering/pause.h>
+
 #include <cstring>
 #include <set>
 
@@ -88,6 +90,11 @@ caching::ShareableHandle share(void *pointer) {
     TORCH_CHECK(treering_find(core, pointer, &device, &block) == TREERING_OK,
                 "invalid device pointer: ", pointer,
                 ". Only memory from this process's allocator can be shared: clone the tensor.");
+    TORCH_CHECK(block.state != TREERING_SPAN_PAUSED, "treering cannot share this tensor: its tag '",
+                treering_tag_name(core, block.tag), "' is paused. Resume it first.");
+    TORCH_CHECK(block.state != TREERING_SPAN_SPILLED,
+                "treering cannot share this tensor: it has spilled to host memory. Clone it once "
+                "the device has room.");
     size_t page_count = 0;
     size_t offset_bytes = 0;
     TORCH_CHECK(treering_export(core, reinterpret_cast<void *>(block.address), nullptr, 0,

@@ -34,6 +34,8 @@ class Status(enum.IntEnum):
     DRIVER_ERROR = 8
     FORKED = 9
     CORRUPT = 10
+    PAUSED = 11
+    BUSY = 12
 
 
 class Flags(enum.IntFlag):
@@ -90,7 +92,13 @@ class Stats(ctypes.Structure):
             "address_space_bytes host_bytes view_count stitched_allocations retries "
             "out_of_memory_count waits device_synchronizations all_time_peak_reserved_bytes",
         ),
-        ("future", c_uint64 * 48),
+        *_fields(Gauge, "paused_bytes spilled_bytes"),
+        *_fields(
+            c_uint64,
+            "saved_bytes spill_reserved_bytes all_time_peak_paused_bytes "
+            "all_time_peak_spilled_bytes",
+        ),
+        ("future", c_uint64 * 36),
     )
 
 
@@ -128,7 +136,8 @@ class Span(ctypes.Structure):
         *_fields(c_uint32, "generation site"),
         ("state", c_int),
         *_fields(c_bool, "small stitched starts_segment"),
-        ("future", c_uint64 * 2),
+        ("tag", c_uint32),
+        ("future", c_uint64 * 1),
     )
 
 
@@ -148,6 +157,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "free": (c_int, c_void_p, c_void_p),
     "trim": (c_int, c_void_p, c_int),
     "set_limit": (c_int, c_void_p, c_int, c_size_t),
+    "set_spill_limit": (c_int, c_void_p, c_size_t),
+    "probe_spill": (c_int, c_void_p, c_int),
+    "tag_create": (c_int, c_void_p, ctypes.c_char_p, POINTER(c_uint32)),
+    "tag_name": (ctypes.c_char_p, c_void_p, c_uint32),
     "find": (c_int, c_void_p, c_void_p, POINTER(c_int), POINTER(Span)),
     "reset_peaks": (c_int, c_void_p, c_int),
     "reset_totals": (c_int, c_void_p, c_int),
@@ -290,6 +303,22 @@ class Allocator:
 
     def set_limit(self, device: int, limit_bytes: int) -> None:
         check(library().treering_set_limit(self.handle, device, limit_bytes))
+
+    def set_spill_limit(self, limit_bytes: int) -> None:
+        check(library().treering_set_spill_limit(self.handle, limit_bytes))
+
+    def probe_spill(self, device: int) -> None:
+        check(library().treering_probe_spill(self.handle, device))
+
+    def create_tag(self, name: str) -> int:
+        """The same name gives the same tag."""
+        tag = c_uint32()
+        check(library().treering_tag_create(self.handle, name.encode(), byref(tag)))
+        return tag.value
+
+    def tag_name(self, tag: int) -> str | None:
+        name: bytes | None = library().treering_tag_name(self.handle, tag)
+        return None if name is None else name.decode()
 
     def find(self, address: int) -> Span:
         """The live block that contains the address."""

@@ -63,6 +63,16 @@ def _device_size(text: str) -> int:
     return size_bytes
 
 
+def _spill_size(text: str) -> int:
+    size_bytes = parse_size(text)
+    if size_bytes and size_bytes not in _DEVICE_BYTES:
+        raise ValueError(
+            f"write 0, or a size with its unit from {format_size(_DEVICE_BYTES[0])} to "
+            f"{format_size(_DEVICE_BYTES[-1])}, such as 4GiB"
+        )
+    return size_bytes
+
+
 def _whole_number(least: int, most: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (text.strip().isdecimal() and least <= int(text) <= most):
@@ -85,6 +95,7 @@ class Settings:
     trace: Path | None = None
     stitching: bool = True
     shared_pages: bool = False
+    spill: int = 0
     cache_dir: Path = dataclasses.field(default_factory=_default_cache_dir)
     fail_on_leak: bool = False
     jemalloc: bool = False
@@ -155,6 +166,12 @@ DEFINITIONS = {
             _switch,
             None,
             "let two blocks use one page through different addresses (default off)",
+        ),
+        Definition(
+            "spill",
+            _spill_size,
+            "SIZE",
+            "when the device is full, use up to this much host memory instead of failing",
         ),
         Definition(
             "cache_dir", _path, "DIR", "where the compiled shim is kept (default ~/.cache/treering)"

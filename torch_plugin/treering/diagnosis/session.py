@@ -17,7 +17,7 @@ from treering.diagnosis.collect.memory_source import MemorySource, open_source
 from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect import code_owner, objects
 from treering.diagnosis.peak.composition import Composition
-from treering.diagnosis.review import reporting, workers
+from treering.diagnosis.review import reporting, spills, workers
 from treering.diagnosis.review.conclusions import Review
 from treering.diagnosis.review.history import History
 from treering.diagnosis.sigterm import SigtermHandler
@@ -25,6 +25,7 @@ from treering.diagnosis.steps import taps
 from treering.diagnosis.steps.clock import Clock
 from treering.diagnosis.steps.step_detector import Signal
 from treering.plugin.shim import Shim
+from treering.plugin.torch_private import compiler
 from treering.reports import schema
 from treering.reports.writing import SaveSchedule, write_own
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _COUNTING = "Counting steps"
 _JUDGING = "Judging growth"
+_SPILLS = "Following spills"
 _MEASURING = "Measuring the model"
 _NO_SHIM = (
     "Without treering's compiled shim there are no steps, lines or holders, so growth is not "
@@ -60,6 +62,7 @@ class Session:
         self._backend: Backend | None = None
         self._source: MemorySource | None = None
         self._review: Review | None = None
+        self._spills: spills.SpillWatch | None = None
         self._sigterm: SigtermHandler | None = None
         if simulation.active():
             with self._failures.guard("Telling whether tensor values are needed"):
@@ -92,6 +95,10 @@ class Session:
             self._backend, self._clock.cuda_has_started = backend, True
             self._source = open_source(backend)
             self._begin_review()
+            if settings.current().spill and backend.mode == "treering" and self._shim is not None:
+                self._spills = spills.SpillWatch(self._shim, self._warn)
+                compiler.hide(Session._on_spill)
+                self._shim.set_spill_listener(self._on_spill)
             if self._sigterm is None and settings.current().report is not None:
                 self._sigterm = SigtermHandler(self._save_on_sigterm)
                 self._sigterm.install(backend.shim)
@@ -139,19 +146,37 @@ class Session:
         with self._exclusive():
             if self._source is not None:
                 self._source.restart_peaks()
+            if self._spills is not None:
+                self._spills.forget()
             self._composition = Composition()
             self._clock.reset()
 
     def _on_tick(self, trained: bool) -> None:
         if self._review is None:
             return
+        self._follow_spills()
         self._review.history.tick(trained)
+        if self._spills is not None:
+            with self._failures.guard(_SPILLS):
+                self._spills.on_tick(self._review.history)
         has_news = False
         if self._review.is_due():
             with self._failures.guard(_JUDGING):
                 has_news = self._review.update_and_warn()
         if has_news or self._schedule.is_due(self._clock.generation):
             self._save("running")
+
+    def _on_spill(self) -> None:
+        with self._lock:
+            if not self._is_busy:  # Otherwise the next tick or report finds it.
+                with self._exclusive():
+                    self._follow_spills()
+
+    def _follow_spills(self) -> None:
+        if self._spills is not None and self._review is not None:
+            with self._failures.guard(_SPILLS):
+                if self._spills.catch_up(self._review.history):
+                    self._save("running")
 
     def _explain(self, error: BaseException) -> None:
         """Adds the cause to an exception that says that memory ran out."""
@@ -174,6 +199,8 @@ class Session:
     def report(self, *, is_asked_for: bool = True) -> schema.Report:
         """One that was asked for is worth some time: a last search, and measuring the model."""
         with self._exclusive():
+            if is_asked_for:
+                self._follow_spills()
             report, review, guard = reporting.empty_report(), self._review, self._failures.guard
             report["needed_values"] = tensor_values.were_needed()
             report["generations"] = self._clock.generation
@@ -186,10 +213,14 @@ class Session:
             if self._source is not None:
                 with guard("Summing up memory"):
                     reporting.add_memory(report, self._source, review)
+                    spills.add_peaks(report["memory"], self._backend)
                     report["fit"] = self._composition.fit(report["memory"], report["simulated"])
             if review is not None:
                 with guard(_JUDGING):
                     review.add_to(report, is_asked_for=is_asked_for)
+            if review is not None and self._spills is not None:
+                with guard(_SPILLS):
+                    self._spills.add_to(report, review.history, is_asked_for=is_asked_for)
             self._add_caveats(report)
             return report
 

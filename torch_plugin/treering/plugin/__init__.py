@@ -84,8 +84,8 @@ def legacy_ipc_pool() -> torch.cuda.MemPool:
 def _too_late() -> TreeringError:
     if _choice is not None:
         return TreeringError(
-            "allocator, stitching and shared_pages cannot change after CUDA has started. Give them "
-            "to the first treering.install(), or to `treering run`."
+            "allocator, stitching, shared_pages and spill cannot change after CUDA has started. "
+            "Give them to the first treering.install(), or to `treering run`."
         )
     return TreeringError(
         "CUDA has already started, and PyTorch cannot change its allocator after that. Call "

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from treering.base import communication
+from treering.base import communication, settings
 from treering.base.notices import print_notice
 from treering.plugin import (
     environment,
+    off_device,
     processes,
     selection,
     stock,
@@ -35,6 +36,10 @@ _started = False
 def backend() -> Backend | None:
     """None until CUDA has started."""
     return _backend if _started else None
+
+
+def is_installed() -> bool:
+    return _backend is not None
 
 
 def choose(choice: selection.Choice) -> Backend:
@@ -110,6 +115,10 @@ def _announce(chosen: Backend) -> None:
     _settle_communication(chosen)  # again, since the script may have changed variables meanwhile
     if chosen.mode != "watch":
         communication.report()
+    if settings.current().spill and chosen.mode == "watch":
+        print_notice("--spill has no effect, because PyTorch's allocator cannot use host memory")
+    elif settings.current().spill:
+        off_device.show_to_pytorch(chosen)
     assert _follower is not None
     _follower.on_cuda_start(chosen)
 

@@ -30,11 +30,12 @@ class Choice:
 
     allocator: str
     flags: core.Flags
+    spill_bytes: int = 0
 
 
 def current_choice() -> Choice:
     chosen = settings.current()
-    return Choice(chosen.allocator, core.Flags.of(chosen))
+    return Choice(chosen.allocator, core.Flags.of(chosen), chosen.spill)
 
 
 def select(choice: Choice, earlier: Backend | None) -> Backend:
@@ -50,6 +51,7 @@ def select(choice: Choice, earlier: Backend | None) -> Backend:
     address = shim.select_treering(
         int(choice.flags), environment.memory_fraction(), environment.caching_is_on()
     )
+    shim.set_spill_limit(choice.spill_bytes)
     return Backend("treering", "treering", allocator_address=address, shim=shim)
 
 
@@ -64,7 +66,9 @@ def _select_without_shim(choice: Choice, earlier: Backend | None, reason: str) -
     if cause := stock.vmm_failure():
         print_notice(f"{no_vmm(cause)}, so PyTorch's allocator runs")
         return Backend("watch", "native", reason)
-    return Backend("stock", "treering", reason, stock.select(choice.flags, reason))
+    address = stock.select(choice.flags, reason)
+    core.Allocator(address).set_spill_limit(choice.spill_bytes)
+    return Backend("stock", "treering", reason, address)
 
 
 def no_vmm(cause: str) -> str:

@@ -24,7 +24,7 @@ _GAUGES = {
 _KINDS = ("all", "small_pool", "large_pool")
 
 
-def _stat(gauge: core.Gauge) -> dict[str, int]:
+def as_stat(gauge: core.Gauge) -> dict[str, int]:
     return {
         "current": gauge.current,
         "peak": gauge.peak,
@@ -36,11 +36,11 @@ def _stat(gauge: core.Gauge) -> dict[str, int]:
 def _as_pytorchs(stats: core.Stats) -> dict[str, Any]:
     return {
         **{
-            name: dict(zip(_KINDS, map(_stat, getattr(stats, gauges)), strict=True))
+            name: dict(zip(_KINDS, map(as_stat, getattr(stats, gauges)), strict=True))
             for name, gauges in _GAUGES.items()
         },
-        "oversize_allocations": _stat(core.Gauge()),
-        "oversize_segments": _stat(core.Gauge()),
+        "oversize_allocations": as_stat(core.Gauge()),
+        "oversize_segments": as_stat(core.Gauge()),
         "num_alloc_retries": stats.retries,
         "num_ooms": stats.out_of_memory_count,
         "num_oom_rejections": 0,

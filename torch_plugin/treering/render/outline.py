@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from treering.base.units import format_size, plural
+from treering.render import off_device
 from treering.render.sections import Row, Section, Tone
 from treering.reports.schema import Cohort, Finding, Fit, Report, Site
 
@@ -105,9 +106,9 @@ def _peak_row(report: Report) -> Row:
         owner = {"native": "PyTorch's allocator", "expandable": "expandable segments"}
         text += (
             f", {format_size(reserved)} reserved by "
-            f"{owner.get(report['allocator'], report['allocator'])} "
-            f"({requested / reserved:.1%} used)"
+            f"{owner.get(report['allocator'], report['allocator'])}"
         )
+        text += off_device.peak_note(report) or f" ({requested / reserved:.1%} used)"
     return Row("Peak", text)
 
 
@@ -145,6 +146,8 @@ def _memory_rows(report: Report) -> Iterator[Row]:
         yield from _growth_rows(report)
     if report["memory"]["peak_requested_bytes"]:
         yield _peak_row(report)
+        yield from off_device.rows(report)
+        yield from _site_rows("Spilled at", report["spill"]["sites"] if report["spill"] else [])
         if report["simulated"] and report["fit"] is not None:
             yield from _fit_rows(report, report["fit"])
     if report["fallback_reason"]:

@@ -32,6 +32,8 @@ class DeviceOutcome:
     stitched_allocations: int
     waits: int
     device_synchronizations: int
+    peak_paused_bytes: int
+    recorded_spilled_bytes: int
     recorded_peak_reserved_bytes: int
     recorded_refusals: int
     recorded_refusal_needed_bytes: int

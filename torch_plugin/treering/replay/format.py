@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 
 MAGIC = b"\x89TRRING\n"
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<8sHB??3x")  # magic, version, allocator, simulated, finished
 CHUNK_HEADER = struct.Struct("<II")  # length, CRC-32
 MAX_CHUNK_BYTES = 1 << 16
@@ -15,7 +15,9 @@ ALLOCATORS = ("treering", "native", "expandable")
 OPERATION_BITS = 4
 STREAM, POOL, ALLOC, FREE, USE, DEFER, DONE = range(7)
 IDLE, TICK, TRIM, RESERVED, REFUSED, SYNC, RELEASE = range(7, 14)
-WITH_VALUE = (STREAM, ALLOC, RESERVED, REFUSED)
+TAG, EXTENDED = 14, 15
+PAUSE, PAUSE_DISCARDING, RESUME, SPILLED = range(4)  # the subjects of EXTENDED
+WITH_VALUE = (STREAM, ALLOC, RESERVED, REFUSED, EXTENDED)
 
 MAX_SLOTS = 1 << 24
 MAX_STREAMS = 1 << 16

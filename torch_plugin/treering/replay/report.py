@@ -93,6 +93,20 @@ def _refusal_note(device: DeviceOutcome) -> str:
     )
 
 
+def _off_device_notes(outcome: Outcome) -> list[str]:
+    notes = []
+    if paused_bytes := outcome.total("peak_paused_bytes"):
+        notes.append(
+            f"Up to {format_size(paused_bytes)} was paused, and is not counted while it was."
+        )
+    if spilled_bytes := outcome.total("recorded_spilled_bytes"):
+        notes.append(
+            f"The recorded job spilled {format_size(spilled_bytes)} to the host in all. The replay "
+            "puts those requests on the device, to show what the job needs without --spill."
+        )
+    return notes
+
+
 def _peer_replay(allocator: str, outcome: Outcome) -> PeerReplay:
     return {
         "allocator": allocator,
@@ -125,7 +139,7 @@ def _recording(file: str, history: History, outcome: Outcome, comparison: Compar
             }
             for device in outcome.devices
         ],
-        "notes": history.notes + refusals,
+        "notes": history.notes + refusals + _off_device_notes(outcome),
         "peers": [_peer_replay(*each) for each in comparison.outcomes.items()],
         "peers_missing_reason": comparison.missing_reason,
     }
@@ -137,6 +151,8 @@ def _memory(outcome: Outcome, capacity_bytes: int) -> schema.Memory:
         "peak_reserved_bytes": outcome.total("peak_reserved_bytes"),
         "live_bytes": outcome.total("live_bytes"),
         "reserved_bytes": outcome.total("reserved_bytes"),
+        "peak_paused_bytes": outcome.total("peak_paused_bytes"),
+        "peak_spilled_bytes": 0,
         "devices": [
             {
                 "index": device.device,
@@ -185,6 +201,7 @@ def build(
         "findings": [],
         "warnings": [],
         "out_of_memory": _out_of_memory(outcome, capacity_bytes),
+        "spill": None,
         "memory": _memory(outcome, capacity_bytes),
         "fit": None,
         "driver": _driver(outcome),

@@ -22,7 +22,11 @@ Cause = Literal[
     "unknown",
 ]
 WarningKind = Literal[
-    "cuda_in_dataloader_worker", "growth_levelled_off", "outside_allocator_growth", "host_growth"
+    "left_on_host",
+    "cuda_in_dataloader_worker",
+    "growth_levelled_off",
+    "outside_allocator_growth",
+    "host_growth",
 ]
 Ending = Literal["running", "exit", "exception", "sigterm"]
 OutOfMemoryCause = Literal["leak", "step_too_large", "stranded", "outside_allocator"]
@@ -102,7 +106,30 @@ class Memory(TypedDict):
     peak_reserved_bytes: int
     live_bytes: int
     reserved_bytes: int
+    peak_paused_bytes: int
+    peak_spilled_bytes: int
+    """Requested and live bytes include what is paused or spilled. Reserved bytes do not."""
     devices: list[Device]
+
+
+class SpillStep(TypedDict):
+    """What one generation allocated on the host."""
+
+    generation: int
+    bytes: int
+
+
+class Spill(TypedDict):
+    """The requests that the host served. A site's `live_bytes` is all that it spilled."""
+
+    limit_bytes: int
+    cause: OutOfMemoryCause | None
+    """Of the first spill."""
+    total_bytes: int
+    step_count: int
+    steps: list[SpillStep]
+    """The first 256."""
+    sites: list[Site]
 
 
 class Fit(TypedDict):
@@ -181,6 +208,7 @@ class Report(TypedDict):
     findings: list[Finding]
     warnings: list[JobWarning]
     out_of_memory: OutOfMemory | None
+    spill: Spill | None
     memory: Memory
     fit: Fit | None
     driver: Driver | None

@@ -47,6 +47,7 @@ def empty_report() -> schema.Report:
         findings=[],
         warnings=[],
         out_of_memory=None,
+        spill=None,
         memory=_memory([]),
         fit=None,
         driver=None,
@@ -63,6 +64,8 @@ def _memory(devices: list[schema.Device]) -> schema.Memory:
         peak_reserved_bytes=sum(device["peak_reserved_bytes"] for device in devices),
         live_bytes=sum(device["live_bytes"] for device in devices),
         reserved_bytes=sum(device["reserved_bytes"] for device in devices),
+        peak_paused_bytes=0,
+        peak_spilled_bytes=0,
         devices=devices,
     )
 

@@ -1,0 +1,27 @@
+// Requests that the host serves because the device is full, and the log that diagnosis reads.
+#pragma once
+
+#include <treering/treering.h>
+
+#include <atomic>
+#include <tuple>
+#include <vector>
+
+namespace treering::spills {
+
+// Before CUDA starts.
+void set_limit(size_t limit_bytes);
+bool allowed();
+
+// For a request that the device has just refused, after every other remedy.
+treering_status serve(const treering_request &request, void **pointer);
+
+// Device, generation, site, the size of the first request, and that of all of them.
+using Entry = std::tuple<int, uint32_t, uint32_t, uint64_t, uint64_t>;
+// What has spilled since the last call, oldest first.
+std::vector<Entry> take();
+
+// Called when the log stops being empty. PyTorch may hold locks of its own, so it must not wait.
+inline std::atomic<void (*)() noexcept> on_news{nullptr};
+
+}  // namespace treering::spills

@@ -1,0 +1,137 @@
+"""Tags, and pausing and resuming them."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from treering import simulation
+from treering.base import core, settings
+from treering.base.errors import TreeringError
+from treering.plugin import off_device, running
+from treering.plugin.selection import Backend
+from treering.plugin.shim import Shim
+from treering.simulation import labels
+
+_EVERY_TAG = 2**32 - 1
+_MAX_NAME_BYTES = 127
+
+_lock = threading.RLock()  # keeps the simulator's labels in step with pausing and resuming
+_names: dict[str, None] = {}
+
+
+class TagError(TreeringError, ValueError):
+    """A name that no tag has, or that none can have."""
+
+
+def _check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a tag's name is a str, not {type(name).__name__}")
+    if not name.isprintable() or not 0 < len(name.encode()) <= _MAX_NAME_BYTES:
+        raise TagError(
+            f"{name[:40]!r} cannot name a tag: write 1 to {_MAX_NAME_BYTES} bytes of printable text"
+        )
+
+
+def _started_backend(function: str) -> Backend:
+    if not running.is_installed():
+        raise TreeringError(
+            f"treering.{function}() needs treering's allocator: call treering.install() before the "
+            "first use of CUDA, or start the script with `treering run`"
+        )
+    torch.cuda.init()
+    backend = running.backend()
+    assert backend is not None
+    return backend
+
+
+@functools.cache
+def _spare_generators(shim: Shim) -> None:
+    """The first capture allocates the state of a random generator, which all later graphs use."""
+
+    def sparing(method: Any) -> Any:
+        @functools.wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            shim.spare_requests_from_tag(True)
+            try:
+                return method(*arguments, **keywords)
+            finally:
+                shim.spare_requests_from_tag(False)
+
+        return call
+
+    for name in ("capture_begin", "register_generator_state"):
+        setattr(torch.cuda.CUDAGraph, name, sparing(getattr(torch.cuda.CUDAGraph, name)))
+
+
+@contextlib.contextmanager
+def tag(name: str) -> Iterator[None]:
+    """Does nothing where treering cannot pause, so that only the pause itself is an error."""
+    _check_name(name)
+    backend = _started_backend("tag")
+    if backend.mode != "treering" or backend.shim is None:
+        yield
+        return
+    try:
+        number = core.Allocator(backend.allocator_address).create_tag(name)
+    except core.CoreError as error:
+        raise TreeringError(f"cannot create the tag {name!r}: {error}") from None
+    _names[name] = None
+    _spare_generators(backend.shim)
+    off_device.show_to_pytorch(backend)
+    outer = backend.shim.enter_tag(number)
+    try:
+        yield
+    finally:
+        backend.shim.enter_tag(outer)
+
+
+def _find(function: str, name: str | None) -> tuple[Shim, core.Allocator, int]:
+    if name is not None:
+        _check_name(name)
+    backend = _started_backend(function)
+    if backend.mode != "treering" or backend.shim is None:
+        needed = "compiled shim" if backend.mode == "stock" else "allocator"
+        why = backend.reason or f"--allocator {backend.allocator} keeps PyTorch's"
+        raise TreeringError(f"treering.{function}() needs treering's {needed}, but {why}")
+    allocator = core.Allocator(backend.allocator_address)
+    if name is None:
+        return backend.shim, allocator, _EVERY_TAG
+    if name not in _names:
+        remedy = settings.suggestion(name, _names) if _names else "allocate under treering.tag()"
+        raise TagError(f"there is no tag {name!r}: {remedy}")
+    return backend.shim, allocator, allocator.create_tag(name)
+
+
+def _check(status: int, action: str, name: str | None) -> None:
+    try:
+        core.check(status)
+    except core.CoreError as error:
+        text = f"cannot {action} {'every tag' if name is None else repr(name)}: {error}"
+        if error.status is core.Status.OUT_OF_MEMORY:
+            raise torch.OutOfMemoryError(f"CUDA out of memory: treering {text}") from None
+        prefix = "CUDA error: " * (error.status is core.Status.DRIVER_ERROR)
+        raise TreeringError(f"{prefix}treering {text}") from None
+
+
+def pause(name: str | None, keep: bool) -> None:
+    shim, allocator, number = _find("pause", name)
+    with _lock:
+        # Beforehand, because a paused pool's free memory, which its graphs use, is not listed.
+        spans = off_device.spans(shim) if simulation.active() else []
+        _check(shim.pause(number, bool(keep)), "pause", name)
+        for each in {span.tag for span in spans if span.tag and number in (span.tag, _EVERY_TAG)}:
+            ranges = ((span.address, span.size_bytes) for span in spans if span.tag == each)
+            labels.add(allocator.tag_name(each) or "", ranges)
+
+
+def resume(name: str | None) -> None:
+    shim, _, number = _find("resume", name)
+    with _lock:
+        _check(shim.resume(number), "resume", name)
+        if simulation.active():
+            for each in [*_names] if name is None else [name]:
+                labels.remove(each)
