@@ -8,8 +8,9 @@ static void show(const treering_allocator *allocator, const treering_event *even
     }
 }
 
-void tr_announce(tr_heap *heap, treering_event event) {
-    const treering_allocator *allocator = tr_device_of(heap)->allocator;
+static void announce(const tr_device *device, treering_event event) {
+    const treering_allocator *allocator = device->allocator;
+    const tr_heap *heap = &device->heap;
     event.device = heap->vmm.context.ordinal;
     event.generation = allocator->ledger.generation;
     event.allocated_bytes = tr_usage_now(&heap->usage, TR_ALLOCATED_BYTES);
@@ -17,12 +18,16 @@ void tr_announce(tr_heap *heap, treering_event event) {
     show(allocator, &event);
 }
 
+void tr_announce(tr_heap *heap, treering_event event) {
+    announce(tr_device_of(heap), event);
+}
+
 void tr_announce_block(tr_device *device, const treering_request *request, const tr_extent *block) {
     tr_heap_announce_placement(&device->heap, block);
     treering_event event =
         tr_event_in(block->lane, TREERING_EVENT_ALLOC, block->pointer, request->size_bytes);
     event.site = request->site;
-    tr_announce(&device->heap, event);
+    announce(device, event);
 }
 
 void tr_announce_for_all(const treering_allocator *allocator, treering_event event) {

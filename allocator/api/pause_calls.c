@@ -14,7 +14,10 @@ typedef struct change {
 /* Locks the tags. All that are to change count as paused from here on. */
 static treering_status begin(change *job, treering_allocator *allocator, treering_tag tag,
                              bool pausing) {
-    bool every = allocator && tag == TREERING_EVERY_TAG;
+    if (!allocator) {
+        return TR_FAIL(TREERING_INVALID_ARGUMENT, "the allocator is NULL");
+    }
+    bool every = tag == TREERING_EVERY_TAG;
     treering_status status = every ? TREERING_OK : tr_tag_check(allocator, tag);
     if (status) {
         return status;

@@ -79,12 +79,11 @@ treering_status tr_zone_lane(tr_heap *heap, tr_zone *zone, const treering_reques
 }
 
 treering_status tr_zone_of_tag(tr_heap *heap, tr_zone *base, treering_tag tag, tr_zone **zone) {
-    *zone = base;
-    while (*zone && (*zone)->tag != tag) {
-        *zone = (*zone)->next_tagged;
-    }
-    if (*zone) {
-        return TREERING_OK;
+    assert(tag != TREERING_NO_TAG);
+    for (*zone = base->next_tagged; *zone; *zone = (*zone)->next_tagged) {
+        if ((*zone)->tag == tag) {
+            return TREERING_OK;
+        }
     }
     if (!base->kind->bounded_by_device) {
         return TR_FAIL(TREERING_UNSUPPORTED, "memory from a pool's own allocator cannot be tagged");

@@ -8,8 +8,7 @@ void tr_zone_link(tr_heap *heap, tr_zone *zone);
 void tr_zone_unlink(tr_heap *heap, const tr_zone *zone);
 
 treering_status tr_heap_check_pool(const tr_heap *heap, const treering_pool *pool);
-/* Finds or adds the tagged part of the main zone or a pool's. Without a tag, that is `base` itself.
- */
+/* Finds or adds the tagged part of the main zone or a pool's. */
 treering_status tr_zone_of_tag(tr_heap *heap, tr_zone *base, treering_tag tag, tr_zone **zone);
 /* Finds or adds the lane for a request's stream. */
 treering_status tr_zone_lane(tr_heap *heap, tr_zone *zone, const treering_request *request,

@@ -8,7 +8,9 @@ static bool host_failed;
 void *__real_tr_host_alloc(size_t size_bytes);
 
 void *__wrap_tr_host_alloc(size_t size_bytes) {
-    if (allocations_until_failure && --allocations_until_failure == 0) {
+    bool fails = allocations_until_failure == 1;
+    allocations_until_failure -= allocations_until_failure > 0;
+    if (fails) {
         host_failed = true;
         return NULL;
     }
