@@ -26,6 +26,7 @@ typedef struct tr_vmm {
     uint64_t pinned_bytes;
     treering_driver_calls calls;
     uint64_t serial;                     /* of the newest page, region or view; see graphs.h */
+    uint64_t captured_serial;            /* `serial` when the latest capture ended */
     const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
     const _Atomic uint32_t *generation;  /* dates the calls; may be NULL */
     tr_lock *side_lock; /* open during the calls, which may wait for the GPU; may be NULL */

@@ -12,7 +12,7 @@ void tr_graphs_note_capture_end(tr_heap *heap, int device) {
             has_pool = true;
         }
     }
-    heap->baked_in_serial = heap->vmm.serial;
+    heap->baked_in_serial = heap->vmm.captured_serial = heap->vmm.serial;
     /* Nothing will tell when a graph without a pool here is gone. */
     if (!has_pool) {
         heap->always_baked_in_serial = heap->vmm.serial;

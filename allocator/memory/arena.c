@@ -122,6 +122,14 @@ tr_spot tr_arena_find_spot(const tr_arena *arena, const tr_free_index *free, uin
     return best;
 }
 
+static void remember_if_baked_in(tr_region *region, const tr_page *page) {
+    tr_range *range = &region->baked_in;
+    if (page->serial <= region->arena->vmm->captured_serial) {
+        range->start = range->end ? tr_min(range->start, page->address) : page->address;
+        range->end = tr_max(range->end, tr_page_end(page));
+    }
+}
+
 /* They must not be mapped. */
 static void release_pages(tr_region *region, uint64_t start, uint64_t end) {
     while (start < end) {
@@ -130,6 +138,7 @@ static void release_pages(tr_region *region, uint64_t start, uint64_t end) {
         if (!region->arena->paused) {
             tr_vmm_release(region->arena->vmm, page->handle);
         }
+        remember_if_baked_in(region, page);
         point_granules_at(region, page, NULL);
         region->mapped_bytes -= page->size_bytes;
         tr_host_free(page, sizeof *page);
@@ -158,7 +167,8 @@ static treering_status create_page(tr_region *region, uint64_t address, uint64_t
     page->address = address;
     page->size_bytes = size_bytes;
     /* A graph bakes in addresses, so one that is used again counts as old. */
-    page->serial = address < region->fresh_address ? region->serial : ++vmm->serial;
+    bool is_old = address < region->baked_in.end && region->baked_in.start < tr_page_end(page);
+    page->serial = is_old ? region->serial : ++vmm->serial;
     point_granules_at(region, page, page);
     region->mapped_bytes += size_bytes;
     return TREERING_OK;
@@ -189,7 +199,6 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
         release_pages(gap->region, gap->address, created_end);
         return status;
     }
-    gap->region->fresh_address = tr_max(gap->region->fresh_address, end);
     *extent = tr_extent_take_front(arena->records, gap, growth->size_bytes);
     (*extent)->state = TR_EXTENT_FREE;
     (*extent)->epoch = 0;

@@ -7,6 +7,10 @@
 
 #define TR_LARGEST_PAGE_BYTES (48 * TR_MIB)
 
+typedef struct tr_range {
+    uint64_t start, end;
+} tr_range;
+
 typedef struct tr_page {
     uint64_t address;
     uint64_t size_bytes;
@@ -24,7 +28,7 @@ typedef struct tr_region {
     uint64_t size_bytes;
     uint64_t mapped_bytes;
     uint64_t serial;
-    uint64_t fresh_address; /* no page has been here, or further on */
+    tr_range baked_in; /* spans every page that was here when a capture ended, and has gone since */
     tr_extent *first;
     tr_page **pages; /* by granule; NULL in a segment that a pool's backing supplied */
     unsigned granule_bits;
@@ -45,10 +49,6 @@ static inline uint64_t tr_page_end(const tr_page *page) {
 static inline uint64_t tr_region_end(const tr_region *region) {
     return region->address + region->size_bytes;
 }
-
-typedef struct tr_range {
-    uint64_t start, end;
-} tr_range;
 
 /* From the first page boundary in a mapped extent to the last. With none, start exceeds end. */
 static inline tr_range tr_inner_pages(const tr_extent *extent) {

@@ -179,6 +179,24 @@ TEST(a_resume_takes_the_place_of_free_pages_and_leaves_the_rest) {
     assert_in_range(held_bytes(), before_bytes - 4 * MIB, before_bytes);
 }
 
+TEST(also_beside_a_graph_if_they_came_after_it_at_addresses_used_before) {
+    start(1024 * MIB, 0);
+    treering_tag tag = tag_named("t");
+    take(3 * MIB);
+    take_tagged(100 * MIB - 8192, tag);
+    give(take(300 * MIB));
+    OK(treering_trim(allocator, 0));
+    OK(treering_capture_begin(allocator, 0));
+    OK(treering_capture_end(allocator, 0));
+    for (int cycle = 0; cycle < 3; cycle++) {
+        pause_and_check(tag, TREERING_PAUSE_DISCARD);
+        give(take(300 * MIB));
+        uint64_t before_bytes = held_bytes();
+        resume_and_check(tag);
+        assert_true(held_bytes() <= before_bytes);
+    }
+}
+
 TEST(a_pause_waits_for_unrecorded_streams_and_for_peers) {
     start(64 * MIB, 0);
     treering_tag tag = tag_named("t");
@@ -421,6 +439,7 @@ int main(void) {
         WITH_HOST(but_not_a_page_that_a_running_kernel_may_read_into),
         WITH_HOST(they_do_so_under_queued_work_once_the_device_is_full),
         WITH_HOST(a_resume_takes_the_place_of_free_pages_and_leaves_the_rest),
+        WITH_HOST(also_beside_a_graph_if_they_came_after_it_at_addresses_used_before),
         WITH_HOST(a_pause_waits_for_unrecorded_streams_and_for_peers),
         WITH_HOST(a_peer_that_is_enabled_during_a_pause_has_access_after_it),
         WITH_HOST(a_graph_replays_in_its_tagged_pool_after_a_cycle),
