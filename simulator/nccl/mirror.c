@@ -1,0 +1,76 @@
+/* Operations among absent ranks, each of which is taken to do what this rank does: its pieces are
+ * this rank's own. That is true of the shapes, counts and flags that steer a data-parallel job. */
+#include "nccl/nccl.h"
+
+#define MAX_GATHERED_BYTES (16 * SIM_MIB)
+
+typedef struct {
+    nccl_call call;
+    char piece[];
+} reduction;
+
+static void reduce_copies(void *argument) {
+    reduction *pending = argument;
+    sim_nccl_reduce(&pending->call, pending->piece, 1, pending->call.comm->size);
+}
+
+static CUresult reduce(const nccl_call *call, uint64_t to, uint64_t from) {
+    uint64_t size_bytes = sim_nccl_piece_bytes(call);
+    reduction *pending = sim_allocate_zeroed(sizeof *pending + size_bytes);
+    pending->call = *call;
+    CUresult result = sim_nccl_copy(call, (uintptr_t)pending->piece, from, size_bytes);
+    if (result != CUDA_SUCCESS) {
+        free(pending);
+        return result;
+    }
+    sim_nccl_on_host(call, reduce_copies, pending);
+    sim_nccl_copy(call, to, (uintptr_t)pending->piece, size_bytes);
+    return sim_nccl_on_host(call, free, pending);
+}
+
+/* Fills the output with the piece, doubling what is there each time. */
+static CUresult gather(const nccl_call *call, uint64_t from) {
+    uint64_t filled = sim_nccl_piece_bytes(call);
+    uint64_t total = sim_nccl_output_bytes(call);
+    SIM_TRY(sim_nccl_copy(call, call->to, from, filled));
+    for (; filled < total; filled *= 2) {
+        SIM_TRY(sim_nccl_copy(call, call->to + filled, call->to, sim_min(filled, total - filled)));
+    }
+    return CUDA_SUCCESS;
+}
+
+/* A peer sends this rank what this rank sends itself or, failing that, its own neighbour. */
+static CUresult receive(const nccl_call *call, const nccl_call *group, size_t group_size) {
+    const nccl_call *model = NULL;
+    for (const nccl_call *other = group; other < group + group_size; other++) {
+        if (other->kind == NCCL_SEND && other->comm == call->comm &&
+            sim_nccl_piece_bytes(other) == sim_nccl_piece_bytes(call)) {
+            model = !model || other->root == call->comm->rank ? other : model;
+            if (other->root == call->comm->rank) {
+                break;
+            }
+        }
+    }
+    return model ? sim_nccl_copy(call, call->to, model->from, sim_nccl_piece_bytes(call))
+                 : sim_nccl_move_own_piece(call);
+}
+
+CUresult sim_nccl_mirror(const nccl_call *call, const nccl_call *group, size_t group_size) {
+    if (call->kind == NCCL_RECEIVE) {
+        return receive(call, group, group_size);
+    }
+    uint64_t from = sim_nccl_piece_for(call, call->comm->rank);
+    uint64_t to = sim_nccl_piece_from(call, call->comm->rank);
+    if (!from || !to || !sim_nccl_is_computed(call)) {
+        return sim_nccl_move_own_piece(call);
+    }
+    if (sim_nccl_reduces(call)) {
+        bool changes_nothing = call->reduction == NCCL_MAX || call->reduction == NCCL_MIN ||
+                               call->reduction == NCCL_AVERAGE;
+        return changes_nothing ? sim_nccl_move_own_piece(call) : reduce(call, to, from);
+    }
+    /* Bytes are most likely pickles, which fail to load if any is missing. */
+    bool is_wanted = sim_nccl_output_bytes(call) <= MAX_GATHERED_BYTES ||
+                     sim_nccl_element_bytes(call->type) == 1;
+    return is_wanted ? gather(call, from) : sim_nccl_move_own_piece(call);
+}

@@ -1,0 +1,129 @@
+/* A stand-in for NCCL, under PyTorch's own ProcessGroupNCCL. That keeps its streams, events and
+ * tensor lifetimes, and so asks the allocator for what it would on a GPU.
+ *
+ * Every operation is described in one way: a rank gives a piece to some peers, and takes a piece
+ * from some. Where the peers are processes, small pieces really travel (exchange.c). Where they are
+ * absent, each is taken to do what this rank does (mirror.c).
+ *
+ * The numbers are those of NCCL's own nccl.h, which the build does not need. */
+#ifndef SIM_NCCL_H
+#define SIM_NCCL_H
+
+#include "device/calls.h"
+#include "device/queue.h"
+
+typedef enum {
+    NCCL_SUCCESS = 0,
+    NCCL_CUDA_ERROR = 1,
+    NCCL_SYSTEM_ERROR = 2,
+    NCCL_INVALID_ARGUMENT = 4,
+    NCCL_INVALID_USAGE = 5,
+    NCCL_REMOTE_ERROR = 6,
+} nccl_result;
+
+enum { NCCL_SUM, NCCL_PRODUCT, NCCL_MAX, NCCL_MIN, NCCL_AVERAGE, NCCL_FIRST_SCALED_SUM };
+enum { NCCL_TYPES = 12, NCCL_MAX_PROCESSES = 64, NCCL_SCALED_SUMS = 16 };
+
+typedef enum {
+    NCCL_ALL_REDUCE,
+    NCCL_REDUCE,
+    NCCL_REDUCE_SCATTER,
+    NCCL_BROADCAST,
+    NCCL_ALL_GATHER,
+    NCCL_ALL_TO_ALL, /* From here on, NCCL makes them of sends and receives. */
+    NCCL_GATHER,
+    NCCL_SCATTER,
+    NCCL_SEND,
+    NCCL_RECEIVE,
+} nccl_kind;
+
+typedef struct {
+    int rank, size, device;
+    bool peers_are_absent;
+    bool closed;     /* It is never freed, so that a late call gets an error. */
+    int mailboxes;   /* A descriptor, unless the peers are absent. */
+    uint64_t *turns; /* How many messages have been promised to, or expected of, each peer. */
+    _Atomic nccl_result failure; /* Read without the lock. */
+    struct {
+        bool in_use;
+        double factor;
+    } scaled_sums[NCCL_SCALED_SUMS];
+    struct {
+        int max_channels; /* As its configuration says; 0 or less for no limit. */
+        bool has_nvlink, has_rings, has_trees, has_network;
+        bool is_linked[TREERING_SIM_MAX_DEVICES][2]; /* To receive from, and to send to, a peer. */
+        uint64_t held_bytes;
+    } buffers;
+} nccl_comm;
+
+typedef struct {
+    nccl_kind kind;
+    nccl_comm *comm;
+    uint64_t from, to;
+    size_t count; /* Of elements in one piece. */
+    int type, reduction;
+    double factor; /* Of a scaled sum. */
+    int root;      /* Or the peer of a send or a receive. */
+    CUstream stream;
+    sim_queue *queue;
+} nccl_call;
+
+/* ---- pieces.c ---- */
+
+const char *sim_nccl_name(nccl_kind kind);
+bool sim_nccl_reduces(const nccl_call *call);
+uint64_t sim_nccl_piece_bytes(const nccl_call *call);
+/* The address of the piece that goes to `peer`, and where the one from `peer` lands; 0 for none. */
+uint64_t sim_nccl_piece_for(const nccl_call *call, int peer);
+uint64_t sim_nccl_piece_from(const nccl_call *call, int peer);
+/* The bytes that this rank reads at `from`, and writes at `to`. */
+uint64_t sim_nccl_input_bytes(const nccl_call *call);
+uint64_t sim_nccl_output_bytes(const nccl_call *call);
+/* Whether the true result is worth the host's time and memory, and can be had. */
+bool sim_nccl_is_computed(const nccl_call *call);
+
+/* These queue work in the call's stream. Host memory is touched when the work runs. */
+CUresult sim_nccl_copy(const nccl_call *call, uint64_t to, uint64_t from, uint64_t size_bytes);
+CUresult sim_nccl_on_host(const nccl_call *call, CUhostFn function, void *argument);
+/* All that a call does when its result is not computed. */
+CUresult sim_nccl_move_own_piece(const nccl_call *call);
+
+/* ---- arithmetic.c ---- */
+
+size_t sim_nccl_element_bytes(int type);
+double sim_nccl_read_number(int type, const void *element);
+/* Reduces `piece_count` adjacent pieces, each standing for `copies` ranks, into the first. */
+void sim_nccl_reduce(const nccl_call *call, char *pieces, int piece_count, int copies);
+
+/* ---- mirror.c and exchange.c: each submits one group of calls ---- */
+
+CUresult sim_nccl_mirror(const nccl_call *call, const nccl_call *group, size_t group_size);
+CUresult sim_nccl_exchange(const nccl_call *group, size_t group_size);
+/* Lets what the peers still expect of this process go out. Call it without the lock. */
+void sim_nccl_flush(const nccl_comm *comm);
+
+/* ---- buffers.c ---- */
+
+/* Takes the device memory that NCCL would to make this call. False if there is too little. */
+bool sim_nccl_connect(const nccl_call *call);
+void sim_nccl_disconnect(nccl_comm *comm);
+
+/* ---- errors.c ---- */
+
+/* Keeps the message for ncclGetLastError, which PyTorch quotes, and returns `result`. */
+nccl_result sim_nccl_fail(nccl_result result, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+nccl_result sim_nccl_from_cuda(CUresult result);
+SIM_EXPORT const char *ncclGetLastError(const nccl_comm *comm);
+
+#define NCCL_REQUIRE(condition, ...)                           \
+    do {                                                       \
+        if (!(condition)) {                                    \
+            sim_nccl_fail(NCCL_INVALID_ARGUMENT, __VA_ARGS__); \
+            return NCCL_INVALID_ARGUMENT;                      \
+        }                                                      \
+    } while (0)
+#define NCCL_REQUIRE_OPEN(comm) \
+    NCCL_REQUIRE((comm) && !(comm)->closed, "the communicator is NULL, or was destroyed")
+
+#endif

@@ -1,0 +1,154 @@
+"""gloo with absent ranks. Its backend is made for one rank, inside a group that keeps its true
+size, and the operations that depend on the size are answered before they reach it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import _create_work_from_future
+
+_BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+
+def _reduce(result: Tensor, own: Tensor, reduction: Any, count: int) -> None:
+    result.copy_(own)
+    kind = reduction.op()
+    if kind == int(dist.ReduceOp.SUM) and result.dtype != torch.bool:
+        result.mul_(count)
+    elif kind == int(dist.ReduceOp.PRODUCT) and result.dtype != torch.bool:
+        result.pow_(count)
+    elif kind == int(dist.ReduceOp.BXOR) and count % 2 == 0:
+        result.zero_()
+
+
+def _first_piece(whole: Tensor, like: Tensor) -> Tensor:
+    return whole.reshape(-1)[: like.numel()].view(like.shape)
+
+
+def _repeat(whole: Tensor, piece: Tensor) -> None:
+    if piece.numel() and whole.numel() % piece.numel() == 0:
+        whole.view(-1, piece.numel()).copy_(piece.reshape(-1))
+
+
+# Each is given the group's size and then the operator's arguments, and fills in the first of those.
+
+
+def _all_reduce(count: int, tensors: list[Tensor], _group: Any, reduction: Any, *_: Any) -> None:
+    for tensor in tensors:
+        _reduce(tensor, tensor, reduction, count)
+
+
+def _all_gather(_count: int, outputs: list[list[Tensor]], inputs: list[Tensor], *_: Any) -> None:
+    for output in outputs[0]:
+        _repeat(output, inputs[0])
+
+
+def _all_gather_lists(
+    _count: int, outputs: list[list[Tensor]], inputs: list[Tensor], *_: Any
+) -> None:
+    for of_one_rank in outputs:
+        _all_gather_flat(1, of_one_rank, inputs)
+
+
+def _all_gather_flat(_count: int, outputs: list[Tensor], inputs: list[Tensor], *_: Any) -> None:
+    for whole, piece in zip(outputs, inputs, strict=True):
+        _repeat(whole, piece)
+
+
+def _reduce_scatter_flat(
+    count: int, outputs: list[Tensor], inputs: list[Tensor], _group: Any, reduction: Any, *_: Any
+) -> None:
+    for piece, whole in zip(outputs, inputs, strict=True):
+        _reduce(piece, _first_piece(whole, piece), reduction, count)
+
+
+def _reduce_scatter(
+    count: int, outputs: list[Tensor], inputs: list[list[Tensor]], *rest: Any
+) -> None:
+    _reduce_scatter_flat(count, outputs, [pieces[0] for pieces in inputs], *rest)
+
+
+def _scatter(_count: int, outputs: list[Tensor], inputs: list[list[Tensor]], *_: Any) -> None:
+    if inputs:
+        outputs[0].copy_(inputs[0][0])
+
+
+def _all_to_all(_count: int, outputs: list[Tensor], inputs: list[Tensor], *_: Any) -> None:
+    for output in outputs:
+        _repeat(output, inputs[0])
+
+
+def _all_to_all_flat(
+    count: int, output: Tensor, whole: Tensor, _group: Any, _taken: Any, given: list[int], *_: Any
+) -> None:
+    _repeat(output, whole[: given[0] if given else len(whole) // count])
+
+
+def _of_one(mirror: Callable[..., None]) -> Callable[..., None]:
+    return lambda count, output, whole, *rest: mirror(count, [output], [whole], *rest)
+
+
+def _leave(*_: Any) -> None:
+    pass
+
+
+_MIRRORS: dict[str, Callable[..., None]] = {
+    "allreduce_": _all_reduce,
+    "allreduce_coalesced_": _all_reduce,
+    "reduce_": _all_reduce,
+    "allgather_": _all_gather,
+    "allgather_coalesced_": _all_gather_lists,
+    "_allgather_base_": _of_one(_all_gather_flat),
+    "allgather_into_tensor_coalesced_": _all_gather_flat,
+    "reduce_scatter_": _reduce_scatter,
+    "_reduce_scatter_base_": _of_one(_reduce_scatter_flat),
+    "reduce_scatter_tensor_coalesced_": _reduce_scatter_flat,
+    "scatter_": _scatter,
+    "alltoall_": _all_to_all,
+    "alltoall_base_": _all_to_all_flat,
+    **dict.fromkeys(("broadcast_", "gather_", "send", "recv_", "recv_any_source_"), _leave),
+}
+
+
+def _tensors(value: Tensor | Sequence[Any]) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
+    return [tensor for item in value for tensor in _tensors(item)]
+
+
+def _answer(name: str, keys: Any, *arguments: Any) -> Any:
+    operator = getattr(torch.ops.c10d, name).default
+    position = [argument.name for argument in operator._schema.arguments].index("process_group")
+    group = dist.ProcessGroup.unbox(arguments[position])
+    device = _tensors(arguments[:position])[0].device
+    if device.type == "meta" or not isinstance(group._get_backend(device), dist.ProcessGroupGloo):
+        return operator.redispatch(keys & _BELOW, *arguments)
+    with torch.no_grad():
+        _MIRRORS[name](group.size(), *arguments)
+    done: torch.futures.Future[list[Tensor]] = torch.futures.Future()
+    done.set_result(_tensors(arguments[0]))
+    work = _create_work_from_future(done).boxed()
+    return work if len(operator._schema.returns) == 1 else (arguments[0], work)
+
+
+@functools.cache
+def _stand_in() -> torch.library.Library:
+    """Only once there is a gloo group, since NCCL's operations then pass through here as well."""
+    library = torch.library.Library("c10d", "IMPL")
+    for name in _MIRRORS:
+        library.impl(name, functools.partial(_answer, name), "BackendSelect", with_keyset=True)
+    return library
+
+
+def start_alone(
+    original: Callable[..., None], backend: Any, store: dist.Store, *arguments: Any, **keywords: Any
+) -> None:
+    """Stands in front of ProcessGroupGloo's constructor."""
+    del arguments, keywords
+    _stand_in()
+    options = dist.ProcessGroupGloo._Options()
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
+    original(backend, store, 0, 1, options)

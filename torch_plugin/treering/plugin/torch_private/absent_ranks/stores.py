@@ -1,0 +1,74 @@
+"""Rendezvous and stores with nobody to meet."""
+
+import functools
+import importlib
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch.distributed as dist
+
+from treering.base.errors import TreeringError
+from treering.plugin.torch_private.absent_ranks.wrapping import wrap
+
+# Another thread or process of this rank may still set a key.
+_PATIENCE_SECONDS = 5.0
+
+
+def _store_in_memory(
+    _original: Any, _host: str, _port: int, rank: int, *_rest: Any, **_keywords: Any
+) -> dist.Store:
+    """The script's address may be that of its real cluster, so nothing is opened."""
+    if rank != 0:
+        raise TreeringError(
+            f"this process is rank {rank}, but --sim-ranks runs only rank 0. For a script that "
+            "starts its own ranks, use --sim-devices in its place"
+        )
+    return dist.HashStore()
+
+
+def _open_without_waiting(
+    original: Callable[..., None], store: dist.Store, *arguments: Any, **keywords: Any
+) -> None:
+    named = ("host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers")
+    keywords.update(zip(named, arguments, strict=False), wait_for_workers=False)
+    rest = ("multi_tenant", "master_listen_fd", "use_libuv")
+    original(store, **keywords, **dict(zip(rest, arguments[len(named) :], strict=False)))
+
+
+def _require(store: dist.Store, keys: Iterable[str]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for key in keys:
+        while not store.check([key]):
+            if time.monotonic() > deadline:
+                raise dist.DistStoreError(
+                    f"treering: nothing has set the store's key {key!r}. Under --sim-ranks only "
+                    "rank 0 runs, so a key that another rank sets never comes"
+                )
+            time.sleep(0.01)
+
+
+def _get(original: Callable[..., bytes], store: dist.Store, key: str) -> bytes:
+    _require(store, [key])
+    return original(store, key)
+
+
+def _with_keys(original: Callable[..., Any], store: dist.Store, keys: list[str], *rest: Any) -> Any:
+    _require(store, keys)
+    return original(store, keys, *rest)
+
+
+def _add(count: int, original: Callable[..., int], store: dist.Store, key: str, amount: int) -> int:
+    return original(store, key, amount * count)
+
+
+def stand_in(count: int) -> None:
+    # The package's attribute of this name is a function.
+    rendezvous = importlib.import_module("torch.distributed.rendezvous")
+    wrap(rendezvous, "_create_c10d_store", _store_in_memory)
+    wrap(dist.distributed_c10d, "_store_based_barrier", lambda *_arguments, **_keywords: None)
+    wrap(dist.TCPStore, "__init__", _open_without_waiting)
+    wrap(dist.Store, "get", _get)
+    wrap(dist.Store, "wait", _with_keys)
+    wrap(dist.Store, "multi_get", _with_keys)
+    wrap(dist.Store, "add", functools.partial(_add, count))
