@@ -48,9 +48,18 @@ add_library(treering_simulator SHARED
   libraries/runtime_properties.c
   libraries/runtime_streams.c
   libraries/tensor_addresses.c
-  libraries/unsupported.c)
+  libraries/unsupported.c
+  nccl/arithmetic.c
+  nccl/buffers.c
+  nccl/communicators.c
+  nccl/errors.c
+  nccl/exchange.c
+  nccl/mailboxes.c
+  nccl/mirror.c
+  nccl/operations.c
+  nccl/pieces.c)
 target_include_directories(treering_simulator PUBLIC include PRIVATE .)
-target_link_libraries(treering_simulator PRIVATE cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(treering_simulator PRIVATE cuda_headers Threads::Threads m ${CMAKE_DL_LIBS})
 # PyTorch's exceptions pass through the functions in libraries/pytorch.c.
 target_compile_options(treering_simulator PRIVATE -fexceptions)
 target_link_options(treering_simulator PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)

@@ -77,11 +77,18 @@ static void pop(sim_queue *queue, bool execute) {
     sim_operation_end(operation, execute);
 }
 
-/* Runs what `mark` needs and nothing else. Fails at a held queue, unless the host is blocked. */
-static bool run_until(sim_mark mark, bool host_blocked) {
+typedef enum { NO_WAIT, WAIT_FOR_PEERS, WAIT_FOR_ALL } patience;
+
+static bool is_stuck(const sim_queue *queue, patience host) {
+    return (queue->held && host < WAIT_FOR_ALL) ||
+           (queue->is_ready && host < WAIT_FOR_PEERS && !queue->is_ready(queue->awaited));
+}
+
+/* Runs what `mark` needs and nothing else. Fails at a queue that the host will not wait for. */
+static bool run_until(sim_mark mark, patience host) {
     sim_queue *queue = mark.queue;
     while (!sim_is_reached(mark)) {
-        if (queue->held && !host_blocked) {
+        if (is_stuck(queue, host)) {
             return false;
         }
         const sim_operation *next = queue->head;
@@ -90,7 +97,7 @@ static bool run_until(sim_mark mark, bool host_blocked) {
             break;
         }
         move_to(queue, next->at.position - 1);
-        if (!run_until(next->after, host_blocked)) {
+        if (!run_until(next->after, host)) {
             return false;
         }
         while (queue->head && queue->head->at.position == queue->finished + 1) {
@@ -105,7 +112,7 @@ static bool can_step(const sim_queue *queue, int unused) {
     (void)unused;
     const sim_operation *next = queue->head;
     bool waiting = next && next->at.position == queue->finished + 1 && !sim_is_reached(next->after);
-    return !queue->held && !waiting;
+    return !waiting && !is_stuck(queue, NO_WAIT);
 }
 
 static bool is_on_device(const sim_queue *queue, int device) {
@@ -130,7 +137,7 @@ static uint64_t advance(uint64_t count) {
         if (!queue) {
             break;
         }
-        run_until((sim_mark){queue, queue->finished + 1}, false);
+        run_until((sim_mark){queue, queue->finished + 1}, NO_WAIT);
     }
     return done;
 }
@@ -141,18 +148,18 @@ uint64_t treering_sim_advance(uint64_t count) {
 }
 
 void sim_finish_unless_held(sim_mark mark) {
-    run_until(mark, false);
+    run_until(mark, NO_WAIT);
 }
 
 CUresult sim_finish(sim_mark mark) {
-    run_until(mark, true);
+    run_until(mark, WAIT_FOR_ALL);
     return sim.sticky_error;
 }
 
 CUresult sim_finish_device(int device) {
     for (sim_queue *queue; (queue = pick_busy(is_on_device, device));) {
         uint64_t burst = 1 + random_below(queue->submitted - queue->finished);
-        run_until((sim_mark){queue, queue->finished + burst}, true);
+        run_until((sim_mark){queue, queue->finished + burst}, WAIT_FOR_ALL);
     }
     return sim.sticky_error;
 }
@@ -162,7 +169,7 @@ static bool pass_waits(sim_mark mark) {
     while (!sim_is_reached(mark)) {
         const sim_operation *next = mark.queue->head;
         bool is_wait = next && next->at.position == mark.queue->finished + 1 && next->after.queue;
-        if (!is_wait || !pass_waits(next->after) || !run_until(next->at, false)) {
+        if (!is_wait || !pass_waits(next->after) || !run_until(next->at, NO_WAIT)) {
             return false;
         }
     }
@@ -186,15 +193,15 @@ CUresult sim_poll(sim_mark mark) {
 static void keep_up_with(sim_mark newest) {
     uint32_t depth = sim.config.queue_depth;
     if (depth == 0) {
-        run_until(newest, false);
+        run_until(newest, NO_WAIT);
         return;
     }
     if (!queues.recent) {
         queues.recent = sim_allocate_zeroed(depth * sizeof(sim_mark));
     }
-    run_until(queues.recent[queues.oldest], false);
+    run_until(queues.recent[queues.oldest], WAIT_FOR_PEERS);
     if (random_below(RUN_AHEAD_ODDS) == 0) {
-        run_until(queues.recent[random_below(depth)], false);
+        run_until(queues.recent[random_below(depth)], NO_WAIT);
     }
     queues.recent[queues.oldest] = newest;
     queues.oldest = queues.oldest + 1 == depth ? 0 : queues.oldest + 1;

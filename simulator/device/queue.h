@@ -19,6 +19,10 @@ typedef struct sim_queue {
     uint64_t legacy_waited_until; /* The position here that the legacy queue last waited for. */
     uint64_t waited_for_legacy;   /* And the reverse. */
     uint64_t searched_until;      /* Scratch for sim_queue_follows. */
+    /* If set, the work needs another process, and until this is true it runs only if the host must
+     * wait for it: by asking to, or because the queues are full. */
+    bool (*is_ready)(void *awaited);
+    void *awaited;
     struct sim_capture *capture;
     struct sim_queue *next, *next_busy;
 } sim_queue;

@@ -10,14 +10,7 @@
         return status;                                \
     }
 
-enum { NCCL_INVALID_USAGE = 5, CUSPARSE_NOT_SUPPORTED = 10 };
+enum { CUSPARSE_NOT_SUPPORTED = 10 };
 
-#define NO_NCCL \
-    "NCCL does not run on the simulator: use init_process_group(\"gloo\"), or one device"
-
-REFUSES(ncclCommInitAll, NCCL_INVALID_USAGE, NO_NCCL)
-REFUSES(ncclCommInitRank, NCCL_INVALID_USAGE, NO_NCCL)
-REFUSES(ncclCommInitRankConfig, NCCL_INVALID_USAGE, NO_NCCL)
-REFUSES(ncclCommInitRankScalable, NCCL_INVALID_USAGE, NO_NCCL)
 REFUSES(cusparseCreate, CUSPARSE_NOT_SUPPORTED,
         "cuSPARSE does not run on the simulator: sparse products need a GPU")

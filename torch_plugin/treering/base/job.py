@@ -55,7 +55,8 @@ def _inherited_rank() -> bool:
 
 def own_path(path: Path) -> Path:
     """This process's version of an output file: r.json, r.rank3.json or r.pid4711.json."""
-    if rank() is not None and not _inherited_rank():
+    is_only_rank = bool(os.environ.get("TREERING_SIM_RANKS"))
+    if rank() is not None and not is_only_rank and not _inherited_rank():
         return path.with_name(f"{path.stem}.rank{rank()}{path.suffix}")
     if not is_first_process():
         return path.with_name(f"{path.stem}.pid{os.getpid()}{path.suffix}")

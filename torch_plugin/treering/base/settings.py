@@ -102,6 +102,7 @@ class Settings:
     simulate: int | None = None
     sim_gpu: gpus.Gpu | None = None
     sim_devices: int | None = None
+    sim_ranks: int | None = None
     sim_seed: int | None = None
 
 
@@ -195,6 +196,13 @@ DEFINITIONS = {
             _whole_number(1, 8),
             "N",
             "how many devices to simulate (default 1)",
+            launcher_only=True,
+        ),
+        Definition(
+            "sim_ranks",
+            _whole_number(1, 4096),
+            "N",
+            "run the script as the first of N ranks under torchrun, on a simulated device",
             launcher_only=True,
         ),
         Definition(

@@ -13,6 +13,7 @@ from treering.base import communication, job, machine, outputs, settings, verdic
 from treering.base.errors import SettingError, TreeringError
 from treering.cli import python_arguments
 from treering.cli.parser import Parser
+from treering.simulation import ranks
 
 LEAK_STATUS = 3
 _PR_SET_PDEATHSIG = 1
@@ -49,7 +50,9 @@ def _preload_jemalloc() -> None:
 
 
 def _choose_device(chosen: settings.Settings) -> None:
-    if chosen.simulate is not None or chosen.sim_gpu is not None:
+    if chosen.sim_ranks is not None:
+        os.environ.update(ranks.environment(chosen.sim_ranks))
+    if chosen.simulate is not None or chosen.sim_gpu is not None or chosen.sim_ranks is not None:
         os.environ.update(simulation.environment(chosen.simulate, gpu=chosen.sim_gpu))
     elif chosen.sim_devices is not None or chosen.sim_seed is not None:
         raise SettingError("--sim-devices and --sim-seed need --simulate")
@@ -99,6 +102,8 @@ def main(arguments: Sequence[str]) -> int:
     options, python_options, target = python_arguments.split(parser, arguments)
     chosen = settings.apply(parser.chosen_settings(parser.read(options)))
     python_arguments.check_target(parser, target)
+    if chosen.sim_ranks is not None:
+        ranks.refuse_launchers(target)
     outputs.check_settings(chosen)
     machine.require_cuda_pytorch()
     if chosen.jemalloc:
