@@ -2,7 +2,7 @@
 add_library(stress_harness STATIC
   harness/audit.c harness/block_operations.c harness/device_operations.c harness/failure.c
   harness/gpu.c harness/injection.c harness/lane.c harness/model.c harness/pages.c harness/phase.c
-  harness/pool_operations.c harness/sizes.c harness/world.c)
+  harness/pool_operations.c harness/sizes.c harness/tag_operations.c harness/world.c)
 target_include_directories(stress_harness PUBLIC ${PROJECT_SOURCE_DIR}/simulator/include)
 target_link_libraries(stress_harness
   PUBLIC treering_core cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
@@ -43,4 +43,5 @@ if(TREERING_BUILD_TESTS)
   add_test(NAME stress COMMAND ${stress} --operations 300000)
   add_test(NAME stress_as_gpu COMMAND ${stress} --as-gpu --operations 30000)
   add_test(NAME faults COMMAND treering_faults --scenarios 1)
+  add_test(NAME faults_with_tags_and_spills COMMAND treering_faults --seed 4 --scenarios 1)
 endif()

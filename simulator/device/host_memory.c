@@ -7,6 +7,8 @@
 #include "device/address_space.h"
 
 #define CHUNK_BYTES (2 * SIM_MIB)
+/* Less than this comes from malloc, which reuses pages. Faulting in new ones is most of a copy. */
+#define LEAST_MAPPED_BYTES (4 * CHUNK_BYTES)
 /* Neighbouring chunks take neighbouring parts of a file, so that Linux counts them as one map. */
 enum { CHUNKS_IN_FILE = 8, KEPT_FILES = 8 };
 
@@ -74,13 +76,23 @@ bool sim_is_pageable(uint64_t address, uint64_t size_bytes) {
     return !range || size_bytes > range->end - address;
 }
 
-void *sim_pinned_allocate(uint64_t size_bytes) {
-    if (!sim_host_has_room(size_bytes)) {
-        return NULL;
+static void *take_zeros(uint64_t size_bytes) {
+    void *bytes = NULL;
+    if (size_bytes < LEAST_MAPPED_BYTES) {
+        int error = posix_memalign(&bytes, (size_t)sysconf(_SC_PAGESIZE), size_bytes);
+        return error ? NULL : memset(bytes, 0, size_bytes);
     }
-    void *bytes =
-        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (bytes == MAP_FAILED) {
+    bytes = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return bytes == MAP_FAILED ? NULL : bytes;
+}
+
+static bool is_mapped(const sim_range *range) {
+    return range->value && range->end - range->start >= LEAST_MAPPED_BYTES;
+}
+
+void *sim_pinned_allocate(uint64_t size_bytes) {
+    void *bytes = sim_host_has_room(size_bytes) ? take_zeros(size_bytes) : NULL;
+    if (!bytes) {
         return NULL;
     }
     uint64_t *patterns = sim_allocate_zeroed((size_bytes / CHUNK_BYTES + 1) * sizeof *patterns);
@@ -98,8 +110,12 @@ bool sim_pinned_register(uint64_t start, uint64_t size_bytes) {
 }
 
 void sim_pinned_release(const sim_range *range) {
-    if (range->value) {
+    if (is_mapped(range)) {
         munmap((void *)range->start, range->end - range->start);
+    } else if (range->value) {
+        free((void *)range->start);
+    }
+    if (range->value) {
         sim_host_give(range->end - range->start);
         free(range->value);
     }
@@ -192,7 +208,7 @@ typedef struct {
 
 static piece piece_at(uint64_t address, uint64_t left_bytes) {
     const sim_range *range = left_bytes >= CHUNK_BYTES ? sim_pinned_at(address) : NULL;
-    if (!range || !range->value || left_bytes > range->end - address) {
+    if (!range || !is_mapped(range) || left_bytes > range->end - address) {
         return (piece){left_bytes, NULL};
     }
     uint64_t offset = address - range->start;

@@ -80,6 +80,8 @@ static struct world *create_scenario(const struct trial *trial) {
     plan.check_interval = 1;
     plan.observed = plan.dense = true;
     plan.random_faults = false;
+    plan_add_features(&plan, (unsigned)(trial->seed - 1) % 4);
+    plan.capacity_bytes = plan.spill_bytes ? 16 * MIB : plan.capacity_bytes; /* so that it fills */
     plan.exports &= !trial->address_space_bytes; /* An import could then be refused. */
     injection_schedule(trial->fault);
     return world_create(&plan, choices);

@@ -18,6 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes) {
     plan.worker_count = 1;
     plan.check_interval = 1;
     plan.dense = true;
+    plan_add_features(&plan, (unsigned)choose(&choices, 4));
     struct world *world = world_create(&plan, choices);
     for (uint64_t step = 0; world->choices.script_bytes > 0; step++) {
         if (step % PHASE_OPERATIONS == 0) {

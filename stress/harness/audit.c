@@ -24,8 +24,9 @@ static int compare_blocks(const void *first, const void *second) {
 static struct blocks collect_live(const struct world *world, int device) {
     struct blocks live = {.items = must_allocate(1, sizeof(struct block)), .capacity = 1};
     for (int index = 0; index < world->plan.worker_count; index++) {
-        const struct blocks *lists[] = {&world->workers[index].blocks,
-                                        &world->workers[index].graph_blocks};
+        const struct blocks *lists[] = {
+            &world->workers[index].blocks, &world->workers[index].graph_blocks,
+            &world->workers[index].tagged_blocks[0], &world->workers[index].tagged_blocks[1]};
         for (size_t list = 0; list < COUNT_OF(lists); list++) {
             for (size_t i = 0; i < lists[list]->count; i++) {
                 if (lists[list]->items[i].device == device) {
@@ -66,8 +67,11 @@ static void audit_ownership(const struct world *world, int device, const struct 
         world->plan.backed_pools ? 1u << device : world->model.devices[device].accessible_devices;
     for (size_t i = 0; i < live->count; i++) {
         const struct pattern *range = &live->items[i].pattern;
-        for (uint64_t done = 0; done < range->size_bytes;) {
+        for (uint64_t done = 0; done < range->size_bytes && live->items[i].place != PAUSED;) {
             struct location at = gpu_locate(device, range->address + done);
+            REQUIRE(!gpu.controlled || at.on_host == (live->items[i].place == ON_HOST),
+                    "the allocator is wrong about where the block at %#" PRIx64 " is",
+                    range->address);
             REQUIRE((at.accessible_devices & needed) == needed,
                     "the block at %#" PRIx64 " is not accessible to every peer", range->address);
             uint64_t size_bytes = smaller(at.remaining_bytes, range->size_bytes - done);
@@ -94,8 +98,11 @@ static void audit_ends(const struct world *world, int device, const struct block
         uint64_t end = block->pattern.address + block->pattern.size_bytes;
         treering_sim_location last;
         treering_sim_location behind;
-        gpu.treering_sim_locate(end - 1, &last);
-        if (gpu.treering_sim_locate(end + TREERING_READABLE_BYTES - 1, &behind)) {
+        bool is_mapped = gpu.treering_sim_locate(end - 1, &last);
+        REQUIRE(is_mapped == (block->place != PAUSED),
+                "the block at %#" PRIx64 " is mapped although paused, or the reverse",
+                block->pattern.address);
+        if (!is_mapped || gpu.treering_sim_locate(end + TREERING_READABLE_BYTES - 1, &behind)) {
             continue;
         }
         bool page_is_large = gpu.treering_sim_locate(end - 1 - GRANULE_BYTES, &behind) &&
@@ -139,7 +146,8 @@ static void audit_currents(const treering_stats *stats, const struct blocks *liv
         uint64_t allocated_bytes = 0;
         for (size_t i = 0; i < live->count; i++) {
             const struct block *block = &live->items[i];
-            if (kind == TREERING_ALL || kind == (int)size_kind(block->requested_bytes)) {
+            if (block->place == ON_DEVICE &&
+                (kind == TREERING_ALL || kind == (int)size_kind(block->requested_bytes))) {
                 count++;
                 requested_bytes += block->requested_bytes;
                 allocated_bytes += block->pattern.size_bytes;
@@ -151,6 +159,12 @@ static void audit_currents(const treering_stats *stats, const struct blocks *liv
         SAME("the statistic allocated_bytes", stats->allocated_bytes[kind].current,
              allocated_bytes);
     }
+    uint64_t bytes_in[] = {[ON_DEVICE] = 0, [PAUSED] = 0, [ON_HOST] = 0};
+    for (size_t i = 0; i < live->count; i++) {
+        bytes_in[live->items[i].place] += live->items[i].pattern.size_bytes;
+    }
+    SAME("the statistic paused_bytes", stats->paused_bytes.current, bytes_in[PAUSED]);
+    SAME("the statistic spilled_bytes", stats->spilled_bytes.current, bytes_in[ON_HOST]);
     SAME("the sum of small and large reserved bytes",
          stats->reserved_bytes[TREERING_SMALL].current +
              stats->reserved_bytes[TREERING_LARGE].current,
@@ -162,7 +176,11 @@ static bool generation_fits(uint32_t generation, const struct block *block) {
 }
 
 bool span_describes(const treering_span *span, const struct block *block) {
-    return span->state == TREERING_SPAN_LIVE && span->address == block->pattern.address &&
+    static const treering_span_state states[] = {[ON_DEVICE] = TREERING_SPAN_LIVE,
+                                                 [PAUSED] = TREERING_SPAN_PAUSED,
+                                                 [ON_HOST] = TREERING_SPAN_SPILLED};
+    return span->state == states[block->place] && span->tag == block->tag &&
+           span->address == block->pattern.address &&
            span->size_bytes == block->pattern.size_bytes &&
            span->requested_bytes == block->requested_bytes && span->site == block->site &&
            generation_fits(span->generation, block);
@@ -179,13 +197,18 @@ static void audit_span(void *context, const treering_span *span) {
     REQUIRE(span->starts_segment || span->address == walk->next_address,
             "the walk leaves a gap before %#" PRIx64, span->address);
     walk->next_address = span->address + span->size_bytes;
+    if (span->state != TREERING_SPAN_FREE && span->state != TREERING_SPAN_PENDING) {
+        REQUIRE(span_describes(span, live_at(walk->live, span->address)),
+                "the walk is wrong about the block at %#" PRIx64, span->address);
+        walk->live_count++;
+    }
+    if (span->state == TREERING_SPAN_PAUSED || span->state == TREERING_SPAN_SPILLED) {
+        return;
+    }
     walk->reserved_bytes += span->size_bytes;
     walk->small_reserved_bytes += span->small ? span->size_bytes : 0;
     walk->active_bytes += span->state == TREERING_SPAN_FREE ? 0 : span->size_bytes;
     if (span->state == TREERING_SPAN_LIVE) {
-        REQUIRE(span_describes(span, live_at(walk->live, span->address)),
-                "the walk is wrong about the block at %#" PRIx64, span->address);
-        walk->live_count++;
         walk->small_live_bytes += span->small ? span->size_bytes : 0;
     }
 }
@@ -263,8 +286,7 @@ static void audit_ledger(struct world *world, treering_ledger *ledger, int devic
     }
 }
 
-/* Returns the device's reserved bytes. */
-static uint64_t audit_device(struct world *world, int device) {
+static treering_stats audit_device(struct world *world, int device) {
     struct blocks live = collect_live(world, device);
     treering_stats stats;
     MUST(treering_check(world->allocator, device));
@@ -284,15 +306,21 @@ static uint64_t audit_device(struct world *world, int device) {
         audit_ledger(world, world->follower, device, &live);
     }
     free(live.items);
-    return stats.reserved_bytes[TREERING_ALL].current;
+    return stats;
 }
 
 void audit(struct world *world) {
     gpu_require_no_violation();
     uint64_t reserved_bytes = 0;
+    uint64_t saved_bytes = 0;
+    uint64_t spill_bytes = 0;
     for (int device = 0; device < world->plan.device_count; device++) {
-        reserved_bytes += audit_device(world, device);
+        treering_stats stats = audit_device(world, device);
+        reserved_bytes += stats.reserved_bytes[TREERING_ALL].current;
+        saved_bytes += stats.saved_bytes;
+        spill_bytes += stats.spill_reserved_bytes;
     }
+    REQUIRE(spill_bytes <= world->plan.spill_bytes, "more has spilled than the limit allows");
     /* Asking about a device in use may itself take host memory, to see how far its streams are. */
     treering_stats unused;
     MUST(treering_get_stats(world->allocator, MAX_DEVICES, &unused));
@@ -300,5 +328,7 @@ void audit(struct world *world) {
     if (gpu.controlled && !injection_has_struck()) { /* A failed release is made again later. */
         SAME("the memory that the driver has given out",
              gpu.treering_sim_get_counts().physical_bytes, reserved_bytes);
+        SAME("the memory that the host has pinned",
+             gpu.treering_sim_pinned_bytes() - world->own_pinned_bytes, saved_bytes + spill_bytes);
     }
 }

@@ -2,7 +2,7 @@
 #ifndef STRESS_BLOCK_H
 #define STRESS_BLOCK_H
 
-#include <treering/treering.h>
+#include <treering/pause.h>
 
 #include "lane.h"
 
@@ -11,11 +11,15 @@ enum { MAX_BLOCK_LANES = 3 };
 /* Names one pool for the whole run, and travels as its user data. 0 is the device's own heap. */
 typedef uintptr_t pool_id;
 
+enum place { ON_DEVICE, PAUSED, ON_HOST };
+
 struct block {
     struct pattern pattern; /* covers the size as rounded */
     uint64_t requested_bytes;
     pool_id pool;
     pool_id baked_by; /* the pool of a graph that goes on using the block once it is freed */
+    treering_tag tag;
+    enum place place;
     int device;
     uint32_t site;
     /* Equal, unless another thread ticked during the request. */

@@ -65,6 +65,9 @@ static treering_status request(struct world *world, const struct block *block,
         *pointer = (void *)block->pattern.address;
         return treering_pool_claim(world->allocator, &wanted, *pointer);
     }
+    if (block->tag) {
+        return treering_alloc_tagged(world->allocator, &wanted, block->tag, pointer);
+    }
     if (!pool && block->site == 0) {
         return treering_alloc(world->allocator, wanted.device, wanted.size_bytes, wanted.stream,
                               pointer);
@@ -86,6 +89,18 @@ static void end_request(struct worker *worker, bool succeeded) {
             worker->subject.event_count);
 }
 
+static void note_if_spilled(struct worker *worker, struct block *block) {
+    int device = 0;
+    treering_span span;
+    MUST(treering_find(worker->world->allocator, (void *)block->pattern.address, &device, &span));
+    if (span.state == TREERING_SPAN_SPILLED) {
+        REQUIRE(!block->pool, "a pool's block has spilled");
+        block->place = ON_HOST;
+        block->tag = TREERING_NO_TAG;
+        worker->spill_count++;
+    }
+}
+
 bool allocate_block(struct worker *worker, struct block *block, const struct own_pool *pool,
                     uint64_t claimed_address) {
     struct world *world = worker->world;
@@ -98,6 +113,7 @@ bool allocate_block(struct worker *worker, struct block *block, const struct own
     end_request(worker, status == TREERING_OK);
     block->latest_generation = world->ticks_begun;
     if (status == TREERING_OUT_OF_MEMORY || (status != TREERING_OK && gpu.lost)) {
+        require_spill_exhausted(world, block);
         return false;
     }
     require_ok(status, claimed_address ? "treering_pool_claim" : "treering_alloc");
@@ -107,6 +123,9 @@ bool allocate_block(struct worker *worker, struct block *block, const struct own
             "a request returned the address %#" PRIx64, address);
     block->pattern.address = address;
     worker->allocation_count++;
+    if (world->plan.spill_bytes) {
+        note_if_spilled(worker, block);
+    }
     require_ordered(block, &worker->subject.unfinished);
     lane_fill(block->lanes[0].lane, &block->pattern);
     if (world->follower) {
@@ -122,7 +141,7 @@ void free_block(struct worker *worker, struct block *block) {
     for (size_t i = 0; i < MAX_BLOCK_LANES; i++) {
         const struct block_lane *user = &block->lanes[i];
         worker->subject.last_uses[i] =
-            i < block->lane_count
+            i < block->lane_count && block->place != PAUSED
                 ? lane_check(user->lane, user->opening, user->reads ? &block->pattern : NULL)
                 : (struct mark){0};
     }
@@ -215,11 +234,13 @@ void allocate_exact_fit(struct worker *worker) {
 }
 
 void record_on_another_lane(struct worker *worker) {
-    if (worker->blocks.count == 0) {
-        return;
+    if (worker->blocks.count > 0) {
+        record_block_on_another_lane(worker, &worker->blocks.items[choose_victim(worker)]);
     }
+}
+
+void record_block_on_another_lane(struct worker *worker, struct block *block) {
     struct world *world = worker->world;
-    struct block *block = &worker->blocks.items[choose_victim(worker)];
     struct lane *lane =
         choose_lane(worker, one_in(worker->choices, 4) ? choose_device(worker) : block->device);
     size_t slot = 0;

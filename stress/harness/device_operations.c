@@ -48,7 +48,8 @@ void read_figures(struct worker *worker) {
     treering_ledger_turn(ledger, device, &turn);
     treering_ledger_blocks(ledger, device, blocks, COUNT_OF(blocks));
     treering_ledger_sites(ledger, device, sites, COUNT_OF(sites));
-    REQUIRE(stats.requested_bytes[TREERING_ALL].current >= worker->held_bytes[device] &&
+    REQUIRE(stats.requested_bytes[TREERING_ALL].current + stats.spilled_bytes.current >=
+                    worker->held_bytes[device] &&
                 stats.active_bytes[TREERING_ALL].current <=
                     stats.reserved_bytes[TREERING_ALL].current &&
                 walked_bytes >= worker->held_bytes[device] &&
@@ -166,7 +167,8 @@ void share_block(struct worker *worker) {
     ATTEMPT(status, treering_export(worker->world->allocator, (void *)block->pattern.address, pages,
                                     COUNT_OF(pages), &page_count, &offset_bytes));
     if (page_count > COUNT_OF(pages) ||
-        (status == TREERING_UNSUPPORTED && (worker->world->plan.backed_pools || !gpu.simulated))) {
+        (status == TREERING_UNSUPPORTED &&
+         (worker->world->plan.backed_pools || !gpu.simulated || block->place == ON_HOST))) {
         return;
     }
     require_ok(status, "treering_export");

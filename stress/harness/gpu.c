@@ -107,7 +107,7 @@ static struct location locate_through_driver(int device, uint64_t address) {
     }
     CU(cuThreadExchangeStreamCaptureMode(&mode));
     CU(cuCtxPopCurrent(&popped));
-    return (struct location){key, base + size_bytes - address, UINT32_MAX};
+    return (struct location){key, base + size_bytes - address, UINT32_MAX, false};
 }
 
 struct location gpu_locate(int device, uint64_t address) {
@@ -115,9 +115,11 @@ struct location gpu_locate(int device, uint64_t address) {
         return locate_through_driver(device, address);
     }
     treering_sim_location found;
-    REQUIRE(gpu.treering_sim_locate(address, &found) && found.device == device,
+    REQUIRE(gpu.treering_sim_locate(address, &found) &&
+                (found.device == device || found.device == TREERING_SIM_HOST),
             "no memory of device %d is mapped at %#" PRIx64, device, address);
     /* A mapping covers a whole handle, so the handle's end identifies it. */
     return (struct location){found.physical_address + found.contiguous_bytes,
-                             found.contiguous_bytes, found.accessible_devices};
+                             found.contiguous_bytes, found.accessible_devices,
+                             found.device == TREERING_SIM_HOST};
 }

@@ -6,7 +6,7 @@
 #include <cuda.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <treering/simulator.h>
+#include <treering/simulator_host.h>
 
 #define MIB ((uint64_t)1 << 20)
 #define GRANULE_BYTES (2 * MIB)
@@ -50,18 +50,20 @@ enum { MAX_DEVICES = 3 };
     X(cuGraphDestroy)                    \
     X(cuGraphExecDestroy)
 
-#define SIMULATOR_FUNCTIONS(X)       \
-    X(treering_sim_default_config)   \
-    X(treering_sim_reset)            \
-    X(treering_sim_get_counts)       \
-    X(treering_sim_violations)       \
-    X(treering_sim_advance)          \
-    X(treering_sim_hold_stream)      \
-    X(treering_sim_locate)           \
-    X(treering_sim_fail_call)        \
-    X(treering_sim_failed_calls)     \
-    X(treering_sim_set_sticky_error) \
-    X(treering_sim_shut_down)        \
+#define SIMULATOR_FUNCTIONS(X)         \
+    X(treering_sim_default_config)     \
+    X(treering_sim_reset)              \
+    X(treering_sim_get_counts)         \
+    X(treering_sim_violations)         \
+    X(treering_sim_advance)            \
+    X(treering_sim_hold_stream)        \
+    X(treering_sim_locate)             \
+    X(treering_sim_fail_call)          \
+    X(treering_sim_failed_calls)       \
+    X(treering_sim_set_sticky_error)   \
+    X(treering_sim_shut_down)          \
+    X(treering_sim_pinned_bytes)       \
+    X(treering_sim_limit_pinned_bytes) \
     X(treering_sim_set_foreign_bytes)
 
 struct gpu {
@@ -111,9 +113,10 @@ struct location {
     uint64_t page_key;        /* equal for all addresses of one page, through any alias */
     uint64_t remaining_bytes; /* from the address to the page's end */
     uint32_t accessible_devices;
+    bool on_host; /* known only with the simulator's controls */
 };
 
-/* Fails the run if nothing of this device is mapped there. */
+/* Fails the run if nothing of this device or of the host is mapped there. */
 struct location gpu_locate(int device, uint64_t address);
 
 static inline uint64_t round_up(uint64_t value, uint64_t step) {

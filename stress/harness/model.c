@@ -45,8 +45,8 @@ static void count_active(treering_stats *stats, gauge_change *change, uint64_t r
 
 static void count_turn(struct device_model *device) {
     treering_turn *turn = &device->turn;
-    turn->live_bytes = device->stats.requested_bytes[TREERING_ALL].current;
-    turn->live_count = device->stats.blocks[TREERING_ALL].current;
+    turn->live_bytes = device->stats.requested_bytes[TREERING_ALL].current + device->absent_bytes;
+    turn->live_count = device->stats.blocks[TREERING_ALL].current + device->absent_count;
     turn->floor_bytes = smaller(turn->floor_bytes, turn->live_bytes);
     turn->peak_bytes = larger(turn->peak_bytes, turn->live_bytes);
     turn->all_time_peak_bytes = larger(turn->all_time_peak_bytes, turn->live_bytes);
@@ -76,6 +76,8 @@ static void require_allowed(struct model *model, const struct block *block, stru
                             uint64_t base) {
     const struct page *page = piece.page;
     uint64_t address = block->pattern.address;
+    REQUIRE(page->tag == block->tag, "the block at %#" PRIx64 " is in a page of another tag",
+            address);
     if (page->pool != block->pool) {
         REQUIRE(!is_kept(model, page->pool) || slot_of(model, page->pool)->lends == page->pool,
                 "the block at %#" PRIx64 " is in the memory of a pool that is not its own",
@@ -98,22 +100,51 @@ static void require_allowed(struct model *model, const struct block *block, stru
             piece.accessible_devices, needed);
 }
 
+static void count_absent(struct device_model *device, const struct block *block, int sign) {
+    device->absent_bytes += (uint64_t)sign * block->requested_bytes;
+    device->absent_count += (uint64_t)sign;
+}
+
+static void arrive(struct model *model, const struct block *block, struct marks *unfinished) {
+    struct device_model *device = &model->devices[block->device];
+    uint64_t end = block->pattern.address + block->pattern.size_bytes;
+    for (uint64_t address = block->pattern.address; address < end;) {
+        struct piece piece = pages_find(&device->pages, block->device, address, end - address);
+        require_allowed(model, block, piece, address - piece.offset_bytes);
+        piece_claim(piece, block, unfinished);
+        piece.page->live_base = address - piece.offset_bytes;
+        address += piece.size_bytes;
+    }
+    count_live(&device->stats, raise_gauge, block->requested_bytes);
+    count_active(&device->stats, raise_gauge, block->requested_bytes);
+}
+
+/* The device has refused the block, which has failed or spilled. */
+static void require_no_room(struct model *model, const struct block *block) {
+    /* A backing has its own idea of what fits, and an injected fault is a reason to refuse. */
+    if (block->pool & POOL_IS_BACKED || injection_excuses_refusal()) {
+        return;
+    }
+    uint64_t available_bytes = model_available_bytes(model, block->device);
+    REQUIRE(block->requested_bytes > available_bytes,
+            "a request for %" PRIu64 " bytes was refused although %" PRIu64
+            " were available, %" PRIu64 " of them in free whole pages",
+            block->requested_bytes, available_bytes, model_free_page_bytes(model, block->device));
+    model->devices[block->device].judged_refusals++;
+}
+
 static void on_alloc(struct model *model, struct device_model *device,
                      const treering_event *event) {
     struct block *block = subject_of(event);
     REQUIRE(event->site == block->site && event->stream == block->lanes[0].lane->stream,
             "the event of an allocation has the wrong site or stream");
     block->pattern.address = event->address;
-    uint64_t end = event->address + block->pattern.size_bytes;
-    for (uint64_t address = event->address; address < end;) {
-        struct piece piece = pages_find(&device->pages, block->device, address, end - address);
-        require_allowed(model, block, piece, address - piece.offset_bytes);
-        piece_claim(piece, block, &model_subject->unfinished);
-        piece.page->live_base = address - piece.offset_bytes;
-        address += piece.size_bytes;
+    if (event->off_device) {
+        require_no_room(model, block);
+        count_absent(device, block, 1);
+    } else {
+        arrive(model, block, &model_subject->unfinished);
     }
-    count_live(&device->stats, raise_gauge, block->requested_bytes);
-    count_active(&device->stats, raise_gauge, block->requested_bytes);
     count_turn(device);
     device->turn.allocation_count++;
     model_subject->event_count++;
@@ -122,7 +153,10 @@ static void on_alloc(struct model *model, struct device_model *device,
 static void on_free(struct device_model *device, const treering_event *event) {
     const struct block *block = subject_of(event);
     REQUIRE(event->address == block->pattern.address, "the wrong block was freed");
-    uint64_t end = event->address + block->pattern.size_bytes;
+    bool on_device = block->place == ON_DEVICE;
+    REQUIRE(event->off_device == !on_device,
+            "the event of a free is wrong about the block's place");
+    uint64_t end = on_device ? event->address + block->pattern.size_bytes : 0;
     for (uint64_t address = event->address; address < end;) {
         struct piece piece = pages_find(&device->pages, block->device, address, end - address);
         piece_release(piece, model_subject->last_uses);
@@ -132,19 +166,25 @@ static void on_free(struct device_model *device, const treering_event *event) {
         }
         address += piece.size_bytes;
     }
-    count_live(&device->stats, lower_gauge, block->requested_bytes);
+    if (on_device) {
+        count_live(&device->stats, lower_gauge, block->requested_bytes);
+    } else {
+        count_absent(device, block, -1);
+    }
     count_turn(device);
     device->pending = must_reserve(device->pending, &device->pending_capacity,
                                    device->pending_count + 1, sizeof *device->pending);
     device->pending[device->pending_count++] =
-        (struct pending_free){event->address, block->requested_bytes};
+        (struct pending_free){event->address, block->requested_bytes, on_device};
     model_subject->event_count++;
 }
 
 static void on_free_completed(struct device_model *device, const treering_event *event) {
     for (size_t i = device->pending_count; i-- > 0;) {
         if (device->pending[i].address == event->address) {
-            count_active(&device->stats, lower_gauge, device->pending[i].requested_bytes);
+            if (device->pending[i].is_active) {
+                count_active(&device->stats, lower_gauge, device->pending[i].requested_bytes);
+            }
             device->pending[i] = device->pending[--device->pending_count];
             return;
         }
@@ -154,7 +194,8 @@ static void on_free_completed(struct device_model *device, const treering_event 
 
 static void on_map(struct device_model *device, const treering_event *event) {
     if (!gpu.lost) {
-        pages_add(&device->pages, event->device, event->address, event->size_bytes, pool_of(event));
+        pages_add(&device->pages, event->device, event->address, event->size_bytes, pool_of(event))
+            ->tag = event->tag;
     }
     raise_gauge(&device->stats.pages[TREERING_ALL], 1);
     raise_gauge(&device->stats.reserved_bytes[TREERING_ALL], event->size_bytes);
@@ -167,32 +208,18 @@ static void on_map(struct device_model *device, const treering_event *event) {
 static void on_unmap(struct model *model, struct device_model *device,
                      const treering_event *event) {
     struct page *page = pages_at_home(&device->pages, event->address);
-    REQUIRE(!is_kept(model, page->pool),
+    bool pausing = model_subject && model_subject->moving_tags >> page->tag & 1;
+    page->live_count = pausing ? 0 : page->live_count;
+    REQUIRE(pausing || !is_kept(model, page->pool),
             "the page at %#" PRIx64 " was unmapped before its pool was released", page->home);
     lower_gauge(&device->stats.pages[TREERING_ALL], 1);
     lower_gauge(&device->stats.reserved_bytes[TREERING_ALL], page->size_bytes);
     pages_remove(&device->pages, page);
 }
 
-static void on_out_of_memory(struct model *model, struct device_model *device,
-                             const treering_event *event) {
-    const struct block *block = subject_of(event);
-    device->stats.out_of_memory_count++;
-    /* A backing has its own idea of what fits, and an injected fault is a reason to refuse. */
-    if (block->pool & POOL_IS_BACKED || injection_excuses_refusal()) {
-        return;
-    }
-    uint64_t available_bytes = model_available_bytes(model, event->device);
-    REQUIRE(block->requested_bytes > available_bytes,
-            "a request for %" PRIu64 " bytes was refused although %" PRIu64
-            " were available, %" PRIu64 " of them in free whole pages",
-            block->requested_bytes, available_bytes, model_free_page_bytes(model, event->device));
-    device->judged_refusals++;
-}
-
 void model_observe(void *context, const treering_event *event) {
     struct model *model = context;
-    if (event->kind == TREERING_EVENT_TICK) {
+    if (event->device < 0) {
         return;
     }
     struct device_model *device = &model->devices[event->device];
@@ -216,12 +243,15 @@ void model_observe(void *context, const treering_event *event) {
             on_unmap(model, device, event);
             break;
         case TREERING_EVENT_OUT_OF_MEMORY:
-            on_out_of_memory(model, device, event);
+            device->stats.out_of_memory_count++;
+            require_no_room(model, subject_of(event));
             break;
         default:
             break;
     }
-    REQUIRE(event->allocated_bytes == device->stats.allocated_bytes[TREERING_ALL].current &&
+    bool blocks_are_moving = model_subject && model_subject->moving_tags;
+    REQUIRE((blocks_are_moving ||
+             event->allocated_bytes == device->stats.allocated_bytes[TREERING_ALL].current) &&
                 event->reserved_bytes == device->stats.reserved_bytes[TREERING_ALL].current,
             "event %d carries the wrong totals", event->kind);
 }
@@ -281,6 +311,53 @@ void model_tick(struct model *model) {
         turn->floor_bytes = turn->peak_bytes = turn->live_bytes;
         turn->allocation_count = 0;
     }
+}
+
+void model_move(struct model *model, const struct block *block) {
+    struct device_model *device = &model->devices[block->device];
+    count_absent(device, block, block->place == PAUSED ? 1 : -1);
+    if (block->place == PAUSED) {
+        count_live(&device->stats, lower_gauge, block->requested_bytes);
+        count_active(&device->stats, lower_gauge, block->requested_bytes);
+    } else {
+        struct marks unfinished = {0};
+        arrive(model, block, &unfinished);
+        REQUIRE(unfinished.count == 0, "a resumed block is in bytes that others may be using");
+    }
+}
+
+static void adopt(treering_gauge gauges[TREERING_KIND_COUNT],
+                  const treering_gauge reported[TREERING_KIND_COUNT]) {
+    for (int kind = 0; kind < TREERING_KIND_COUNT; kind++) {
+        uint64_t current = gauges[kind].current;
+        gauges[kind] = reported[kind];
+        gauges[kind].current = current;
+    }
+}
+
+void model_adopt_history(struct model *model, treering_allocator *allocator, int device_count) {
+    for (int device = 0; device < device_count; device++) {
+        treering_stats *stats = &model->devices[device].stats;
+        treering_stats reported;
+        MUST(treering_get_stats(allocator, device, &reported));
+        adopt(stats->blocks, reported.blocks);
+        adopt(stats->requested_bytes, reported.requested_bytes);
+        adopt(stats->allocated_bytes, reported.allocated_bytes);
+        adopt(stats->active_blocks, reported.active_blocks);
+        adopt(stats->active_bytes, reported.active_bytes);
+    }
+}
+
+bool model_has_pages(const struct model *model, treering_tag tag) {
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        const struct pages *pages = &model->devices[device].pages;
+        for (size_t i = 0; i < pages->count; i++) {
+            if (pages->items[i].tag == tag) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 void model_restart_all_time_peaks(struct model *model) {

@@ -30,11 +30,13 @@ struct device_model {
     struct pages pages;
     treering_stats stats;
     treering_turn turn;
+    uint64_t absent_bytes, absent_count; /* of paused and spilled blocks, as requested */
     uint64_t limit_bytes;
     uint32_t accessible_devices;
     uint64_t judged_refusals;
     struct pending_free {
         uint64_t address, requested_bytes;
+        bool is_active;
     } *pending;
     size_t pending_count, pending_capacity;
 };
@@ -52,6 +54,7 @@ struct subject {
     struct mark last_uses[MAX_BLOCK_LANES]; /* of a block being freed */
     struct marks unfinished; /* work on a new block's bytes that was not over when it was given */
     unsigned event_count;
+    uint32_t moving_tags; /* bit n: tag n is being paused or resumed */
 };
 
 extern _Thread_local struct subject *model_subject;
@@ -62,6 +65,11 @@ treering_observer model_observe;
 
 /* The rest may be called only while no other thread is making requests. */
 void model_tick(struct model *model);
+/* The block has just been paused or resumed. */
+void model_move(struct model *model, const struct block *block);
+/* A resume that fails may have brought blocks back for a moment, which peaks and totals show. */
+void model_adopt_history(struct model *model, treering_allocator *allocator, int device_count);
+bool model_has_pages(const struct model *model, treering_tag tag);
 void model_restart_all_time_peaks(struct model *model);
 void model_reset_peaks(struct device_model *device);
 void model_reset_totals(struct device_model *device);

@@ -22,6 +22,7 @@ bool allocate_block(struct worker *worker, struct block *block, const struct own
                     uint64_t claimed_address);
 /* Queues a check on each of the block's lanes, and frees it at once. */
 void free_block(struct worker *worker, struct block *block);
+void record_block_on_another_lane(struct worker *worker, struct block *block);
 void append_block(struct blocks *blocks, const struct block *block);
 /* A held block is one that any later operation may use or free. */
 void hold_block(struct worker *worker, const struct block *block);
@@ -44,5 +45,12 @@ void set_foreign_bytes(struct world *world, int device, uint64_t size_bytes);
 operation use_pool, claim_in_pool, capture_graph, replay_graph, discard_graph;
 
 void release_pool(struct worker *worker, struct own_pool *pool);
+
+/* ---- tag_operations.c ---- */
+
+operation create_tags, use_tag, free_tagged_blocks, pause_or_resume, read_spilled_block, limit_host;
+
+/* For a request that has just been refused. */
+void require_spill_exhausted(struct world *world, const struct block *block);
 
 #endif

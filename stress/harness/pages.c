@@ -47,7 +47,8 @@ static bool is_idle(const struct claim *claim) {
     return true;
 }
 
-void pages_add(struct pages *pages, int device, uint64_t home, uint64_t size_bytes, pool_id pool) {
+struct page *pages_add(struct pages *pages, int device, uint64_t home, uint64_t size_bytes,
+                       pool_id pool) {
     struct location location = gpu_locate(device, home);
     REQUIRE(location.remaining_bytes >= size_bytes,
             "the page at %#" PRIx64 " is said to have %" PRIu64 " bytes, but has %" PRIu64, home,
@@ -64,6 +65,7 @@ void pages_add(struct pages *pages, int device, uint64_t home, uint64_t size_byt
                           .size_bytes = size_bytes,
                           .mapped_bytes = location.remaining_bytes,
                           .pool = pool};
+    return page;
 }
 
 struct page *pages_at_home(struct pages *pages, uint64_t home) {

@@ -14,6 +14,7 @@ struct page {
     uint64_t size_bytes;
     uint64_t mapped_bytes; /* more than the size where a backing's source rounds up */
     pool_id pool;
+    treering_tag tag;
     pool_id baked_by; /* while that pool is kept, the page serves `baked_lane` alone */
     const struct lane *baked_lane;
     size_t live_count;
@@ -34,7 +35,8 @@ struct piece {
     uint32_t accessible_devices;
 };
 
-void pages_add(struct pages *pages, int device, uint64_t home, uint64_t size_bytes, pool_id pool);
+struct page *pages_add(struct pages *pages, int device, uint64_t home, uint64_t size_bytes,
+                       pool_id pool);
 struct page *pages_at_home(struct pages *pages, uint64_t home);
 /* Fails the run if a live block is in the page, or if queued work may be. */
 void pages_remove(struct pages *pages, struct page *page);

@@ -7,7 +7,13 @@
 #include "failure.h"
 #include "operations.h"
 
-enum needs { NEEDS_ONE_THREAD = 1, NEEDS_SIMULATOR = 2 };
+enum needs {
+    NEEDS_ONE_THREAD = 1,
+    NEEDS_SIMULATOR = 2,
+    NEEDS_TAGS = 4,
+    NEEDS_SPILL = 8,
+    NEEDS_HOST = 16
+};
 
 enum { STEADY_OPERATION_KINDS = 2, STEADY_OPERATIONS = 20000 };
 
@@ -40,20 +46,27 @@ static const struct {
     {share_block, 4, NEEDS_ONE_THREAD},
     {reset_figures, 2, NEEDS_ONE_THREAD},
     {enable_peer, 2, NEEDS_ONE_THREAD},
+    {use_tag, 1200, NEEDS_TAGS},
+    {pause_or_resume, 160, NEEDS_TAGS},
+    {read_spilled_block, 40, NEEDS_SPILL},
+    {limit_host, 10, NEEDS_SIMULATOR | NEEDS_ONE_THREAD | NEEDS_HOST},
 };
 
 _Static_assert(COUNT_OF(operations) <= MAX_OPERATION_KINDS, "each operation needs a weight");
 
-static void draw_weights(struct phase *phase, struct choices *choices, bool dense) {
-    unsigned lacking =
-        (phase->threaded ? NEEDS_ONE_THREAD : 0) | (gpu.controlled ? 0 : NEEDS_SIMULATOR);
+static void draw_weights(struct phase *phase, struct choices *choices, const struct plan *plan) {
+    unsigned lacking = (phase->threaded ? NEEDS_ONE_THREAD : 0) |
+                       (gpu.controlled ? 0 : NEEDS_SIMULATOR) | (plan->tags ? 0 : NEEDS_TAGS) |
+                       (plan->spill_bytes ? 0 : NEEDS_SPILL) |
+                       (plan->tags || plan->spill_bytes ? 0 : NEEDS_HOST);
     uint64_t sparseness = one_in(choices, 2) ? 2 : 6;
     uint32_t sum = 0;
     for (size_t i = 0; i < COUNT_OF(operations); i++) {
         bool possible = !(operations[i].needs & lacking);
-        if (possible && dense) {
+        if (possible && plan->dense) {
             sum += 3 + operations[i].weight / 32;
-        } else if (possible && (i == 0 || one_in(choices, sparseness))) {
+        } else if (possible &&
+                   (i == 0 || operations[i].needs & NEEDS_TAGS || one_in(choices, sparseness))) {
             sum += operations[i].weight;
         }
         phase->weights[i] = sum;
@@ -123,7 +136,7 @@ void phase_draw(struct world *world, uint64_t operation_count, enum threading th
     phase->lane_count = 1 + (int)choose(choices, SHARED_LANES + 1);
     phase->threaded = threading != THREADS_NEVER && plan->worker_count > 1 &&
                       !one_in(choices, threading == THREADS_MOSTLY ? 8 : 2);
-    draw_weights(phase, choices, plan->dense);
+    draw_weights(phase, choices, plan);
     bool can_fill_view_cache = plan->capacity_bytes >= 4096 * MIB && plan->device_count == 1 &&
                                !(plan->flags & TREERING_NO_STITCHING);
     if (can_fill_view_cache && one_in(choices, 4)) {

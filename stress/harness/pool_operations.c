@@ -123,6 +123,7 @@ static void capture_one_operation(struct worker *worker, struct own_pool *pool, 
         *block = blocks->items[--blocks->count];
     } else {
         struct block block = plan_block(worker, lane, pooled_size(worker), pool);
+        block.tag = worker->tags[GRAPH_TAG].handle;
         if (allocate_block(worker, &block, pool, 0)) {
             append_block(blocks, &block);
         }
@@ -142,6 +143,9 @@ void capture_graph(struct worker *worker) {
     struct world *world = worker->world;
     struct own_pool *pool = &worker->pools[GRAPH_POOL];
     discard_graph(worker);
+    if (worker->tags[GRAPH_TAG].paused) {
+        return;
+    }
     create_pool(worker, pool, false);
     struct lane *lane = &worker->graph_lanes[pool->device];
     struct lane *runner = &worker->replay_lanes[pool->device];
@@ -174,7 +178,7 @@ void capture_graph(struct worker *worker) {
 }
 
 void replay_graph(struct worker *worker) {
-    if (worker->graph) {
+    if (worker->graph && !worker->tags[GRAPH_TAG].paused) {
         int device = worker->pools[GRAPH_POOL].device;
         lane_replay(&worker->graph_lanes[device], worker->graph, &worker->replay_lanes[device],
                     false);

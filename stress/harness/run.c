@@ -43,6 +43,8 @@ void run_print_summary(const struct run *run, bool as_json) {
         {"threaded_operations", "  on several threads", tally->threaded_operations},
         {"allocations", "blocks", tally->allocations},
         {"stitched_allocations", "  stitched", tally->stitched_allocations},
+        {"spilled_allocations", "  spilled", tally->spills},
+        {"paused_blocks", "pauses of a block", tally->paused_blocks},
         {"judged_refusals", "refusals proved necessary", tally->judged_refusals},
         {"audits", "audits", tally->audits},
         {"allocators", "allocators", tally->worlds},
@@ -63,6 +65,7 @@ void run_print_summary(const struct run *run, bool as_json) {
 static void run_round(struct run *run, uint64_t seed) {
     struct choices choices = {.state = seed};
     struct plan plan = plan_draw(&choices);
+    plan_add_features(&plan, plan.seed / 4 % 2 ? (unsigned)plan.seed / 8 % 4 : 0);
     plan.deadline_seconds = run->seconds ? run->started_seconds + (double)run->seconds : 0;
     enum threading threading = run->threading;
     if (threading == THREADS_MOSTLY) {

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <treering/spill.h>
 
 #include "failure.h"
 #include "operations.h"
@@ -35,6 +36,12 @@ struct plan plan_draw(struct choices *choices) {
         plan.capacity_bytes = gpu.controlled ? (uint64_t)80 << 30 : 0;
     }
     return plan;
+}
+
+void plan_add_features(struct plan *plan, unsigned features) {
+    plan->tags = features & 1;
+    plan->exports &= !plan->tags; /* With them, blocks are not filled whole. */
+    plan->spill_bytes = features & 2 ? (8 * MIB) << plan->seed / 32 % 4 : 0;
 }
 
 static treering_sim_vmm vmm_mode(const struct plan *plan) {
@@ -119,6 +126,15 @@ struct world *world_create(const struct plan *plan, struct choices choices) {
         create_lanes(world, device);
         set_limit(world, device, SIZE_MAX);
     }
+    for (int index = 0; index < plan->worker_count && plan->tags; index++) {
+        create_tags(&world->workers[index]);
+    }
+    if (plan->spill_bytes) {
+        MUST(treering_set_spill_limit(world->allocator, plan->spill_bytes));
+    }
+    /* A real host's room is not known, and its driver may have no host pages. */
+    world->host_may_be_short = !gpu.simulated;
+    world->own_pinned_bytes = gpu.controlled ? gpu.treering_sim_pinned_bytes() : 0;
     if (plan->capacity_bytes == 0) {
         world->plan.capacity_bytes = gpu_free_bytes(0);
     }
@@ -129,6 +145,7 @@ void world_free_all(struct world *world) {
     for (int index = 0; index < world->plan.worker_count; index++) {
         struct worker *worker = &world->workers[index];
         discard_graph(worker);
+        free_tagged_blocks(worker);
         while (worker->blocks.count > 0) {
             free_held_block(worker, worker->blocks.count - 1);
         }
@@ -148,6 +165,7 @@ void world_drain(struct world *world) {
         REQUIRE(stats.reserved_bytes[TREERING_ALL].current == 0,
                 "%" PRIu64 " bytes are still reserved after everything was freed and trimmed",
                 stats.reserved_bytes[TREERING_ALL].current);
+        REQUIRE(stats.spill_reserved_bytes == 0, "host pages are left after a trim");
     }
     each_lane(world, lane_verify);
     audit(world);
@@ -165,6 +183,7 @@ static void require_nothing_left(void) {
     if (!gpu.controlled || gpu.lost) {
         return;
     }
+    REQUIRE(gpu.treering_sim_pinned_bytes() == 0, "pinned memory is lost after treering_destroy");
     treering_sim_counts counts = gpu.treering_sim_get_counts();
     REQUIRE(!(counts.live_handles | counts.live_mappings | counts.live_reservations |
               counts.live_allocations | counts.physical_bytes | counts.live_events),
@@ -201,6 +220,11 @@ void world_destroy(struct world *world, struct tally *tally) {
         }
         REQUIRE(worker->backings_open == 0, "a pool's backing was never told that it is finished");
         tally->allocations += worker->allocation_count;
+        tally->spills += worker->spill_count;
+        tally->paused_blocks += worker->paused_block_count;
+        for (int i = 0; i < GRAPH_TAG; i++) {
+            free(worker->tagged_blocks[i].items);
+        }
         free(worker->blocks.items);
         free(worker->graph_blocks.items);
         free(worker->subject.unfinished.items);

@@ -14,6 +14,8 @@ enum {
     SHARED_LANES = 3,    /* of each device: its default stream, and two permanent ones */
     TRANSIENT_LANES = 3, /* of each worker on each device, one open at a time */
     WORKER_POOLS = 3,    /* the last is for the worker's graph */
+    GRAPH_TAG = 2,
+    WORKER_TAGS = 3,
 };
 
 /* What stays the same for the life of a world. */
@@ -33,6 +35,8 @@ struct plan {
     bool dense; /* rare operations come often, for short runs */
     bool random_faults;
     bool rdma_fails;
+    bool tags;
+    uint64_t spill_bytes;
 };
 
 struct blocks {
@@ -44,6 +48,13 @@ struct own_pool {
     treering_pool *handle;
     pool_id id;
     int device;
+};
+
+struct own_tag {
+    treering_tag handle;
+    struct worker *worker;
+    struct blocks *blocks;
+    bool paused, has_contents;
 };
 
 /* A worker's state belongs to whichever thread runs it. */
@@ -66,11 +77,13 @@ struct worker {
     struct lane replay_lanes[MAX_DEVICES]; /* which the allocator is never told of */
     CUgraphExec graph;
     struct blocks graph_blocks;
-    uint64_t operation_count, allocation_count;
+    struct own_tag tags[WORKER_TAGS];
+    struct blocks tagged_blocks[GRAPH_TAG];
+    uint64_t operation_count, allocation_count, spill_count, paused_block_count;
 };
 
 enum victim_order { FREE_RANDOM, FREE_NEWEST, FREE_NEWEST_OFTEN, VICTIM_ORDER_COUNT };
-enum { MAX_OPERATION_KINDS = 24 };
+enum { MAX_OPERATION_KINDS = 28 };
 
 enum threading { THREADS_SOMETIMES, THREADS_NEVER, THREADS_MOSTLY };
 
@@ -101,6 +114,8 @@ struct world {
     struct fault random_fault;
     pthread_barrier_t start_line;
     bool has_used_threads;
+    bool host_may_be_short;
+    uint64_t own_pinned_bytes; /* the harness's */
     uint64_t stitched_allocations;
     atomic_bool has_been_full[MAX_DEVICES]; /* as of the last time that totals were banked */
     /* A block's generation lies between these two, read before and after its request. */
@@ -111,11 +126,15 @@ struct world {
 /* What a run has been through, to show that it went everywhere. */
 struct tally {
     uint64_t operations, threaded_operations, allocations, stitched_allocations;
+    uint64_t spills, paused_blocks;
     uint64_t judged_refusals, audits, worlds;
 };
 
 /* Draws a plan that suits the driver: the simulator, or the GPUs that are there. */
 struct plan plan_draw(struct choices *choices);
+
+/* Gives it tags, spilling or both, if `features` has bit 0 or 1. */
+void plan_add_features(struct plan *plan, unsigned features);
 
 /* On the simulator this starts from a new device. Decisions come from `choices`. */
 struct world *world_create(const struct plan *plan, struct choices choices);

@@ -112,7 +112,7 @@ TEST(gibibytes_go_through_pinned_memory_intact_and_take_little_of_the_host) {
 }
 
 TEST(pinned_copies_at_any_offset_agree_with_plain_memory) {
-    enum { BYTES = 7 << 20 };
+    enum { BYTES = 9 << 20 };
     CUdeviceptr device = 0;
     char *pinned = NULL;
     OK(cuMemAlloc(&device, BYTES));
