@@ -88,7 +88,7 @@ def test_the_peak_is_taken_apart(jobs):
     fit, peak_bytes = report["fit"], report["memory"]["peak_requested_bytes"]
     parts = [fit[f"{part}_bytes"] for part in ("parameter", "gradient", "optimizer_state", "other")]
     assert parts == [MIB, MIB, 2 * MIB, peak_bytes - 4 * MIB]
-    assert fit["needed_bytes"] == report["memory"]["peak_reserved_bytes"] + (1 << 30)
+    assert fit["needed_bytes"] == report["memory"]["peak_reserved_bytes"] + (409 << 20)
     assert fit["smallest_device_bytes"] == 4 << 30
 
 

@@ -68,7 +68,7 @@ def test_links_lead_somewhere():
 
 def test_the_flags_and_targets_that_any_page_names_exist(run_treering):
     manual = "\n".join(page.read_text() for page in PAGES)
-    mentions = re.findall(r"treering (run|report|replay|doctor|build)((?: --[^\s`]+)+)", manual)
+    mentions = re.findall(r"treering (run|fit|report|replay|doctor|build)((?: --[^\s`]+)+)", manual)
     helps = {command: run_treering(command, "--help").stdout for command in dict(mentions)}
     flags = {(command, f) for command, words in mentions for f in re.findall(r"--[a-z-]+", words)}
     assert {(command, flag) for command, flag in flags if flag not in helps[command]} == set()

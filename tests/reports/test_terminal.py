@@ -80,6 +80,9 @@ def test_the_peak_is_taken_apart_only_if_a_model_was_seen(parameter_bytes):
         "needed_bytes": 500,
         "smallest_device_bytes": 4 << 30,
         "left_out": [],
+        "gpus": None,
+        "nccl_bytes": 0,
+        "cudnn_workspace_most_bytes": 0,
     }
     text = terminal.as_text(healthy(fit=fit))
     assert "On a device of 4 GiB or more" in text

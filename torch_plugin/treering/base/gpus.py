@@ -107,6 +107,10 @@ def find(name: str) -> Gpu:
     raise ValueError(f"choose from {', '.join(gpu.name for gpu in GPUS)}")
 
 
+DEFAULT = find("A100 80GB")
+"""The one that a simulated device without a name resembles."""
+
+
 def holding(size_bytes: int) -> list[Gpu]:
     """Those on which a process can allocate this much, smallest first."""
     return [gpu for gpu in GPUS if gpu.usable_bytes >= size_bytes]

@@ -16,6 +16,7 @@ USAGE_STATUS = 2
 
 _COMMANDS = {
     "run": ("treering.cli.run", "run a Python script on treering, and report on its memory"),
+    "fit": ("treering.cli.fit", "find which GPUs a script fits, or its largest batch, with no GPU"),
     "report": ("treering.cli.report", "show saved reports, merge ranks, or write an HTML page"),
     "top": ("treering.cli.top", "look at a running job, or save its report without stopping it"),
     "replay": ("treering.cli.replay", "see what treering would reserve for a recorded job"),

@@ -14,6 +14,7 @@ from treering import simulation
 from treering.base import settings
 from treering.diagnosis.collect import tensor_values
 from treering.diagnosis.collect.memory_source import MemorySource, open_source
+from treering.diagnosis.cutoff import Cutoff
 from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect import code_owner, objects
 from treering.diagnosis.peak.composition import Composition
@@ -58,6 +59,7 @@ class Session:
         self._schedule = SaveSchedule()
         self._workers = workers.WorkerWatch(self._on_worker_start)
         self._composition = Composition()
+        self._cutoff = Cutoff(self.report, self.stay_silent)
         self._shim: Shim | None = None
         self._backend: Backend | None = None
         self._source: MemorySource | None = None
@@ -134,6 +136,8 @@ class Session:
         with self._failures.guard(_COUNTING):
             if not self._clock.observe(signal, position, subject, error):
                 return
+        if signal is Signal.OPTIMIZER:
+            self._cutoff.note_optimizer_step(subject)
         if signal is Signal.OPTIMIZER or objects.is_a(subject, torch.nn.Module):
             with self._failures.guard(_MEASURING):
                 self._composition.note(subject, signal is Signal.OPTIMIZER)
@@ -152,6 +156,8 @@ class Session:
             self._clock.reset()
 
     def _on_tick(self, trained: bool) -> None:
+        if self._source is not None:
+            self._cutoff.note_step(self._source.ledger, trained)
         if self._review is None:
             return
         self._follow_spills()

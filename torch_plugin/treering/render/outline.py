@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from treering.base.units import format_size, plural
-from treering.render import off_device
+from treering.render import off_device, sizing
 from treering.render.sections import Row, Section, Tone
 from treering.reports.schema import Cohort, Finding, Fit, Report, Site
 
@@ -13,6 +13,11 @@ TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
 _MOST_FINDINGS = 5
 _MOST_SITES = 3
 _NEGLIGIBLE_SHARE = 0.01
+_UNFINISHED = {
+    "running": "had not ended",
+    "sigterm": "was stopped by SIGTERM",
+    "stopped": "was stopped by `treering fit`",
+}
 _NO_VALUES = "Simulated kernels compute nothing, so their results read as zero."
 _USE_A_GPU = "run it on a GPU, without --simulate."
 
@@ -112,21 +117,7 @@ def _peak_row(report: Report) -> Row:
     return Row("Peak", text)
 
 
-def _fit_answer(report: Report, fit: Fit) -> str:
-    needed = (
-        f"{format_size(fit['needed_bytes'])}, allowing "
-        f"{format_size(fit['context_allowance_bytes'])} for CUDA itself"
-    )
-    if report["out_of_memory"] is not None:
-        return "Not on this device. To learn what it needs, try a larger --simulate=SIZE."
-    if fit["smallest_device_bytes"] is None:
-        return f"On no common GPU: it needs {needed}."
-    size = format_size(fit["smallest_device_bytes"]).replace(".0 ", " ")
-    answer = f"On a device of {size} or more: it needs {needed}."
-    return answer + (" A longer run needs more." if report["verdict"] == "leak" else "")
-
-
-def _fit_rows(report: Report, fit: Fit) -> Iterator[Row]:
+def parts_rows(fit: Fit) -> Iterator[Row]:
     parts = {
         "parameters": fit["parameter_bytes"],
         "gradients": fit["gradient_bytes"],
@@ -136,9 +127,6 @@ def _fit_rows(report: Report, fit: Fit) -> Iterator[Row]:
     if fit["other_bytes"] < fit["peak_bytes"]:  # Otherwise no model was seen.
         sizes = (f"{name} {format_size(size)}" for name, size in parts.items())
         yield Row("Made of", ", ".join(sizes))
-    yield Row("Will it fit?", _fit_answer(report, fit))
-    if fit["left_out"]:
-        yield Row("Not simulated", "; ".join(fit["left_out"]))
 
 
 def _memory_rows(report: Report) -> Iterator[Row]:
@@ -149,11 +137,11 @@ def _memory_rows(report: Report) -> Iterator[Row]:
         yield from off_device.rows(report)
         yield from _site_rows("Spilled at", report["spill"]["sites"] if report["spill"] else [])
         if report["simulated"] and report["fit"] is not None:
-            yield from _fit_rows(report, report["fit"])
+            yield from parts_rows(report["fit"])
+            yield from sizing.rows(report, report["fit"])
     if report["fallback_reason"]:
         yield Row("Fallback", report["fallback_reason"])
-    if report["ended"] in ("running", "sigterm"):
-        how = "was stopped by SIGTERM" if report["ended"] == "sigterm" else "had not ended"
+    if how := _UNFINISHED.get(report["ended"]):
         yield Row("Partial", f"The job {how}.")
     for index, gap in enumerate(gap for gap in report["missing"] if gap != report["summary"]):
         yield Row("" if index else "Missing", gap)
@@ -194,9 +182,14 @@ def _values_warning(report: Report) -> Iterator[Section]:
         yield Section("The script failed, perhaps because it is simulated.", "doubtful", rows)
 
 
+def problems(report: Report) -> list[Section]:
+    """All that is wrong or doubtful."""
+    return [*_problems(report), *_values_warning(report)]
+
+
 def outline(report: Report) -> list[Section]:
     """The report's sections. A healthy run has one."""
-    sections = [*_problems(report), *_values_warning(report)]
+    sections = problems(report)
     rows = list(_memory_rows(report))
     if report["findings"]:
         return [*sections, Section("Memory", "plain", rows)]

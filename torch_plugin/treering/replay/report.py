@@ -204,6 +204,8 @@ def build(
         "spill": None,
         "memory": _memory(outcome, capacity_bytes),
         "fit": None,
+        "stop": None,
+        "search": None,
         "driver": _driver(outcome),
         "cohorts": [],
         "live_sites": [],

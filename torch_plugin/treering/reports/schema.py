@@ -6,6 +6,8 @@ Bytes are requested bytes unless their name says reserved, and are summed over d
 
 from typing import Literal, TypedDict
 
+from treering.reports.fit import Search, Stop
+
 FORMAT = 1
 
 Verdict = Literal["leak", "buildup", "clean", "inconclusive"]
@@ -28,7 +30,7 @@ WarningKind = Literal[
     "outside_allocator_growth",
     "host_growth",
 ]
-Ending = Literal["running", "exit", "exception", "sigterm"]
+Ending = Literal["running", "exit", "exception", "sigterm", "stopped"]
 OutOfMemoryCause = Literal["leak", "step_too_large", "stranded", "outside_allocator"]
 
 
@@ -132,7 +134,29 @@ class Spill(TypedDict):
     sites: list[Site]
 
 
-class Fit(TypedDict):
+class Sizing(TypedDict):
+    """Which devices would hold the job."""
+
+    gpu: str | None
+    """The name of the one that was simulated."""
+    context_allowance_bytes: int
+    """Assumed for the CUDA context and libraries."""
+    nccl_bytes: int
+    cudnn_workspace_bytes: int
+    """The largest that was simulated."""
+    cudnn_workspace_most_bytes: int
+    """The largest to expect on a GPU."""
+    needed_bytes: int
+    """Peak reserved and spilled, plus the allowance and NCCL's buffers."""
+    smallest_device_bytes: int | None
+    """The smallest common size of GPU that holds the job. None if none does, or if it failed."""
+    gpus: list[str] | None
+    """Those with room for it, smallest first. None if it failed."""
+    left_out: list[str]
+    """What the figures do not cover, as noun phrases."""
+
+
+class Fit(Sizing):
     """What the busiest device's peak is made of. The four parts add up to `peak_bytes`."""
 
     peak_bytes: int
@@ -141,14 +165,6 @@ class Fit(TypedDict):
     optimizer_state_bytes: int
     other_bytes: int
     """Activations, inputs, buffers and workspaces."""
-    context_allowance_bytes: int
-    """Assumed for the CUDA context and libraries."""
-    needed_bytes: int
-    """Peak reserved, plus the allowance."""
-    smallest_device_bytes: int | None
-    """The smallest common size of GPU that holds `needed_bytes`, if any does."""
-    left_out: list[str]
-    """What the figures do not cover, as noun phrases."""
 
 
 class Driver(TypedDict):
@@ -211,6 +227,8 @@ class Report(TypedDict):
     spill: Spill | None
     memory: Memory
     fit: Fit | None
+    stop: Stop | None
+    search: Search | None
     driver: Driver | None
     """None where nothing counts the calls: in watch mode on a GPU."""
     cohorts: list[Cohort]

@@ -34,9 +34,17 @@ class SaveSchedule:
         self._next_generation = max(_FIRST_DOUBLING, 2 * generation)
 
 
+def withdraw_sizing(report: schema.Report) -> None:
+    """A job that failed has not shown what it needs."""
+    if report["fit"] is not None:
+        report["fit"]["smallest_device_bytes"] = report["fit"]["gpus"] = None
+
+
 def write_own(report: schema.Report, ended: schema.Ending) -> None:
     """Writes this process's file, if the job has one. A reader never sees part of a report."""
     report["ended"] = ended
+    if ended == "exception" or report["out_of_memory"] is not None:
+        withdraw_sizing(report)
     if (path := settings.current().report) is None:
         return
     path = job.own_path(path)

@@ -47,13 +47,13 @@ def environment(count: int, base: Mapping[str, str] | None = None) -> dict[str, 
     }
 
 
-def refuse_launchers(target: Sequence[str]) -> None:
+def refuse_launchers(target: Sequence[str], flag: str = "--sim-ranks") -> None:
     """`target` is what follows `python`."""
     named = target[1] if target[0] == "-m" else os.path.basename(target[0]).removeprefix("-m")
     if named in _LAUNCHERS:
         raise SettingError(
-            f"--sim-ranks takes the place of {named}: name the script itself. To run every rank, "
-            "use --sim-devices in place of --sim-ranks"
+            f"{flag} takes the place of {named}: name the script itself. To run every rank, use "
+            "`treering run --simulate --sim-devices N`"
         )
 
 

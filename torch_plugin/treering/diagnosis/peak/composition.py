@@ -7,22 +7,14 @@ from typing import Any
 import torch
 
 from treering.diagnosis.introspect import modules, objects, tensors
+from treering.diagnosis.peak.sizing import sizing
 from treering.plugin.torch_private.tensors import LOCAL_SHARD
 from treering.reports import schema
 
-_GIB = 1 << 30
-_CONTEXT_ALLOWANCE_BYTES = _GIB
-_COMMON_DEVICES_GIB = (4, 6, 8, 12, 16, 24, 32, 40, 48, 80, 96, 140, 180)
 _LEAST_PRUNED_OWNERS = 64
 _PROMPT_MEASUREMENTS = 32
 _FIRST_REMEASUREMENT_STEPS = 32
 _BACKOFF = 8
-_LEFT_OUT_OF_SIMULATION = [
-    "the real size of the CUDA context and its kernels",
-    "cuDNN's and NCCL's workspaces",
-    "allocations whose size depends on tensor values",
-    "other processes",
-]
 
 
 def _local_part(tensor: Any) -> Any:
@@ -104,16 +96,11 @@ class Composition:
         for part in ("parameters", "gradients", "state"):
             parts.append(min(remaining_bytes, self._bytes[part, device["index"]]))
             remaining_bytes -= parts[-1]
-        needed_bytes = device["peak_reserved_bytes"] + _CONTEXT_ALLOWANCE_BYTES
-        sizes = (size * _GIB for size in _COMMON_DEVICES_GIB)
         return schema.Fit(
             peak_bytes=device["peak_requested_bytes"],
             parameter_bytes=parts[0],
             gradient_bytes=parts[1],
             optimizer_state_bytes=parts[2],
             other_bytes=remaining_bytes,
-            context_allowance_bytes=_CONTEXT_ALLOWANCE_BYTES,
-            needed_bytes=needed_bytes,
-            smallest_device_bytes=next((size for size in sizes if size >= needed_bytes), None),
-            left_out=list(_LEFT_OUT_OF_SIMULATION) if simulated else ["other processes"],
+            **sizing(device, memory["peak_spilled_bytes"], simulated),
         )

@@ -50,6 +50,8 @@ def empty_report() -> schema.Report:
         spill=None,
         memory=_memory([]),
         fit=None,
+        stop=None,
+        search=None,
         driver=None,
         cohorts=[],
         live_sites=[],

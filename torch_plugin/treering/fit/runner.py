@@ -1,0 +1,63 @@
+"""Makes the runs of one question, and shows each on standard error."""
+
+import sys
+import time
+
+from rich.console import Console
+from rich.text import Text
+
+from treering.base import notices
+from treering.base.text import printable
+from treering.base.units import format_size, plural
+from treering.fit import runs
+from treering.fit.runs import Run, Setup
+
+_HEARTBEAT_SECONDS = 30
+_ALLOCATORS = {"treering": "treering", "native": "PyTorch's allocator"}
+_RESULTS = {
+    "out_of_memory": "out of memory",
+    "caught_out_of_memory": "out of memory, which the script caught",
+    "crashed": "the script failed",
+    "unused": "the script used no GPU memory",
+}
+
+
+def _outcome(run: Run) -> str:
+    if not run.fits:
+        return _RESULTS[run.result]
+    verb = "peaks at" if run.setup.capacity_bytes else "fits in"
+    return f"{verb} {format_size(run.held_bytes)}"
+
+
+class Runner:
+    """Keeps every run, in order."""
+
+    def __init__(self, ranks: int | None, least_steps: int) -> None:
+        self._ranks, self._least_steps = ranks, least_steps
+        self._console = Console(stderr=True)
+        self.runs: list[Run] = []
+
+    def run(self, setup: Setup, subject: str) -> Run:
+        """`subject` says what is particular to this run, such as `batch=8`."""
+        label = f"simulated run {len(self.runs) + 1}: {subject} on {_ALLOCATORS[setup.allocator]}"
+        began, heartbeats = time.monotonic(), 0
+
+        def show(steps: int) -> None:
+            nonlocal heartbeats
+            seconds = time.monotonic() - began
+            text = f"{label}: {plural(steps, 'step') if steps else 'setting up'}, {seconds:.0f} s"
+            status.update(Text(printable(text)))
+            if not self._console.is_terminal and seconds // _HEARTBEAT_SECONDS > heartbeats:
+                heartbeats += 1
+                self._print(text)
+
+        with self._console.status(Text(printable(label)), spinner="line") as status:
+            run = runs.run(setup, self._ranks, self._least_steps, show)
+        self._print(f"{label}: {_outcome(run)} ({time.monotonic() - began:.0f} s)")
+        self.runs.append(run)
+        return run
+
+    @staticmethod
+    def _print(text: str) -> None:
+        with notices.harmless():
+            notices.write(sys.stderr, f"{printable(text)}\n")
