@@ -80,6 +80,15 @@ def test_values_are_computed_on_stitched_memory(results):
     assert checks(results, "losses")["training_used_views"]["status"] == "passed"
 
 
+def test_pausing_and_spilling_keep_their_bytes_and_run_to_their_end(results):
+    found = checks(results, "off_device")
+    passed = {name for name, outcome in found.items() if outcome["status"] == "passed"}
+    assert passed == {"paused_bytes_come_back", "spilled_bytes_come_back"}, found
+    assert statuses(results, "off_device") == {"passed", "skipped"}, found
+    assert found["losses_across_pauses"]["paused_bytes"] > 48 << 20
+    assert found["losses_across_a_spill"]["spilled_bytes"] > 256 << 20
+
+
 def test_reading_past_a_tensor_is_harmless(results):
     assert statuses(results, "overreads") == {"passed"}, checks(results, "overreads")
 

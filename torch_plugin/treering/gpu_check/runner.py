@@ -30,6 +30,7 @@ _DROPPED_VARIABLES = (
         f"TREERING_{name}"
         for name in ("ALLOCATOR", "STITCHING", "SIMULATE", "FAIL_ON_LEAK", "REPORT", "TRACE")
     ),
+    "TREERING_SPILL",
 )
 
 

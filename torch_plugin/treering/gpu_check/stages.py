@@ -78,6 +78,11 @@ def check_losses(stage: Stage) -> Outcomes:
     }
 
 
+def check_off_device(stage: Stage) -> Outcomes:
+    spilling = stage.with_variables(TREERING_SPILL="4GiB")
+    return spilling.probe("off_device", each_s=40, on="treering")
+
+
 def check_overreads(stage: Stage) -> Outcomes:
     return stage.probe("overreads", each_s=40, on="treering")
 
@@ -159,6 +164,7 @@ STAGES = {
     "doctor": Definition(check_doctor, 240),
     "values": Definition(check_values, 240),
     "losses": Definition(check_losses, 180),
+    "off_device": Definition(check_off_device, 120),
     "overreads": Definition(check_overreads, 90),
     "costs": Definition(measure_costs, 90),
     "stress": Definition(check_stress, STRESS_S + 60),

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64
 
-from treering.doctor.driver import DriverError
+from treering.doctor.driver import DriverError, Properties
 from treering.gpu_check.outcomes import Outcome, measured
 from treering.gpu_check.probes.driver import (
     NO_ACCESS,
@@ -26,6 +26,7 @@ Probe = Callable[[Driver, int], bool | None]
 PROBES: dict[str, Probe] = {}
 OPEN_QUESTIONS: set[str] = set()
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+HOST, HOST_NUMA, HOST_NUMA_CURRENT = 2, 3, 4
 TEXT = b"tree rings"
 
 
@@ -46,6 +47,28 @@ def open_question(function: Probe) -> Probe:
 @probe
 def create_part_of_a_page(cuda: Driver, page: int) -> None:
     cuda.create(page + 4096)
+
+
+def create_on_host(cuda: Driver, page: int, location_type: int, **fields: int) -> int:
+    properties = Properties(type=1, location_type=location_type, **fields)
+    return cuda.result("cuMemCreate", page, byref(properties), 0)
+
+
+@open_question
+def a_host_page_holds_bytes(cuda: Driver, page: int) -> bool:
+    address = cuda.view(create_on_host(cuda, page, HOST_NUMA), page)
+    cuda.write(address, TEXT)
+    return cuda.read(address, len(TEXT)) == TEXT
+
+
+@probe
+def create_a_host_page_on_the_current_node(cuda: Driver, page: int) -> None:
+    create_on_host(cuda, page, HOST_NUMA_CURRENT)
+
+
+@probe
+def create_an_exportable_host_page_on_no_node(cuda: Driver, page: int) -> None:
+    create_on_host(cuda, page, HOST, handle_types=POSIX_DESCRIPTOR)
 
 
 @probe
