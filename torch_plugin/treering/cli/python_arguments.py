@@ -54,12 +54,12 @@ def check_target(parser: Parser, target: list[str]) -> None:
     script = target[1] if target[0] == "--" else target[0]
     if match or os.path.exists(script):
         return
-    if is_size(script):
+    if is_size(script) and parser.prog == "treering run":
         remedy = f"for a device of that size write --simulate={script}, with an equals sign"
     elif script == "torchrun":
-        remedy = "write `treering run -m torch.distributed.run ...`"
+        remedy = f"write `{parser.prog} -m torch.distributed.run ...`"
     elif re.fullmatch(r"python[\d.]*", script):
-        remedy = f"leave out `{script}`, because `treering run` takes its place"
+        remedy = f"leave out `{script}`, because `{parser.prog}` takes its place"
     elif guess := settings.nearest(script, map(str, Path(script).parent.glob("*.py"))):
         remedy = f"did you mean {guess}?"
     else:
