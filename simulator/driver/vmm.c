@@ -219,13 +219,13 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size_bytes) {
 }
 
 static CUresult check_access(const sim_mapping *mapping, const CUmemAccessDesc *access) {
-    if (mapping->physical->on_host && is_host(access->location)) {
-        return CUDA_ERROR_NOT_SUPPORTED; /* The host cannot reach a simulated device's addresses. */
-    }
-    SIM_TRY(check_location(access->location));
     SIM_REQUIRE(access->flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
                     access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
                 INVALID, "unknown access flags");
+    if (mapping->physical->on_host && access->location.type == mapping->physical->host_location) {
+        return CUDA_SUCCESS;
+    }
+    SIM_TRY(check_location(access->location));
     SIM_REQUIRE(sim.config.peer_access || mapping->physical->on_host ||
                     access->location.id == mapping->physical->device,
                 CUDA_ERROR_INVALID_DEVICE, "device %d cannot reach device %d's memory",
@@ -237,6 +237,9 @@ static CUresult check_access(const sim_mapping *mapping, const CUmemAccessDesc *
 }
 
 static void grant(sim_mapping *mapping, const CUmemAccessDesc *access) {
+    if (is_host(access->location)) {
+        return; /* The host faults all the same, since it has no memory at these addresses. */
+    }
     uint32_t bit = 1U << access->location.id;
     mapping->readers &= ~bit;
     mapping->writers &= ~bit;

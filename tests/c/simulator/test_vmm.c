@@ -268,6 +268,9 @@ TEST(host_pages_take_no_device_memory_and_serve_each_device_that_is_granted) {
     OK(cuMemGetAllocationPropertiesFromHandle(&properties, handle));
     assert_int_equal(properties.location.type, CU_MEM_LOCATION_TYPE_HOST_NUMA);
 
+    CUmemAccessDesc for_the_host = {{CU_MEM_LOCATION_TYPE_HOST_NUMA, 1},
+                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    OK(cuMemSetAccess(address, PAGE, &for_the_host, 1));
     OK(cuMemsetD32(address, 7, 1));
     OK(cuCtxSynchronize());
     OK(cuCtxSetCurrent(contexts[1]));
