@@ -109,7 +109,17 @@ class Question:
         return Boundary(runs)
 
     def on_treering(self) -> Boundary:
-        return self._search("treering", self._variation.values)
+        values = self._variation.values
+        found = self._search("treering", values)
+        largest = found.largest
+        if largest is None or found.unjudged is not None:
+            return found
+        if not self._runner.stopped_too_soon(found.runs[largest]):
+            return found
+        self._curve = Curve()
+        again = self._search("treering", values[: values.index(largest) + 1], largest)
+        failures = {value: run for value, run in found.runs.items() if not run.fits}
+        return Boundary(failures | again.runs)
 
     def on_native(self, ours: Boundary) -> Boundary:
         """Goes above treering's answer only where the requests alone could fit."""

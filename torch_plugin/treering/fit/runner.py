@@ -29,6 +29,17 @@ def _outcome(run: Run) -> str:
     return f"{verb} {format_size(run.held_bytes)}"
 
 
+def _steps_that_mattered(run: Run) -> int:
+    """Where a run is cut off depends on the clock, but all must get as far as one that showed an
+    end. A leak has no end to show: it fills the device later the smaller the batch."""
+    report = run.report
+    if report is None or report["stop"] is not None:
+        return 0
+    if failure := report["out_of_memory"]:
+        return 0 if failure["cause"] == "leak" else failure["generation"] + 2
+    return report["generations"] + 2
+
+
 class Runner:
     """Keeps every run, in order."""
 
@@ -55,7 +66,13 @@ class Runner:
             run = runs.run(setup, self._ranks, self._least_steps, show)
         self._print(f"{label}: {_outcome(run)} ({time.monotonic() - began:.0f} s)")
         self.runs.append(run)
+        self._least_steps = max(self._least_steps, _steps_that_mattered(run))
         return run
+
+    def stopped_too_soon(self, run: Run) -> bool:
+        """Whether a later run has shown a phase that this one did not reach."""
+        report = run.report
+        return bool(report and report["stop"] and report["generations"] + 1 < self._least_steps)
 
     @staticmethod
     def _print(text: str) -> None:

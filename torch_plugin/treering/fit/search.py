@@ -85,7 +85,7 @@ class Search:
         self._nudges = 0
 
     def run(self, attempt: Callable[[int], Outcome], limit: int | None = None) -> int | None:
-        """The largest value for which `attempt` fits, or None. `limit` is another allocator's."""
+        """The largest value for which `attempt` fits, or None. `limit` is an earlier answer."""
         position = self._middle()
         if limit is not None:
             expected = limit * (1 - self._waste.usual)

@@ -66,6 +66,14 @@ def outside_rows(fit: Fit) -> Iterator[Row]:
 
 def rows(report: Report, fit: Fit) -> Iterator[Row]:
     yield Row("Will it fit?", _answer(report, fit))
+    if (search := report["search"]) is not None:
+        ours, native = (
+            "none" if each is None else each
+            for each in (search["largest"], search["native_largest"])
+        )
+        yield Row(
+            "Largest", f"{search['name']}: {ours} on treering, {native} on PyTorch's allocator"
+        )
     yield from outside_rows(fit)
     if fit["left_out"]:
         yield Row("Not simulated", "; ".join(fit["left_out"]))

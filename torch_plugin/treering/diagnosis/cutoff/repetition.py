@@ -20,6 +20,8 @@ _SAMPLE_CYCLES = 256
 _PATIENCE_SECONDS = 15.0
 _LEAST_UNEVEN_STEPS = 32
 _ACCUMULATION_SECONDS = 300.0
+# Growth without training is usually a cache that fills as a model generates, and has an end.
+_GENERATION_SECONDS = 60.0
 # A scalar kept from each step, such as the loss, is not worth waiting for.
 _NEGLIGIBLE_BYTES_PER_CYCLE = 4096
 _LONGEST_PERIOD = 64
@@ -111,7 +113,8 @@ class Repetition:
         )
         half = len(peaks) // 2
         is_sampled = len(peaks) >= _SAMPLE_CYCLES and max(peaks[half:]) <= max(peaks[:half])
-        is_weary = seconds >= _PATIENCE_SECONDS and self._steps >= _LEAST_UNEVEN_STEPS
+        patience = _GENERATION_SECONDS if growth and not self._has_trained else _PATIENCE_SECONDS
+        is_weary = seconds >= patience and self._steps >= _LEAST_UNEVEN_STEPS
         if not (is_weary or reason == "repeated" or (reason == "varied" and is_sampled)):
             return None
         is_idle = self._has_idle_optimizer()
