@@ -8,10 +8,13 @@
 #include "libraries/cudnn.h"
 
 enum {
-    VECTOR_BYTES = 16,     /* Tensor cores read channels in vectors of this size. */
-    FEWEST_CHANNELS = 4,   /* An image's channels are padded only to this. */
-    SMALL_FILTER_TAPS = 9, /* An image is not worth transposing for a filter up to this size. */
-    WIDE_SHORTCUT_OUTPUTS = 512 /* Nor is anything for a narrower strided 1x1 filter. */
+    VECTOR_BYTES = 16,   /* Tensor cores read channels in vectors of this size. */
+    FEWEST_CHANNELS = 4, /* An image's channels are padded only to this. */
+    /* Images are transposed only for a filter larger than this, in a batch at least as large. */
+    SMALL_FILTER_TAPS = 9,
+    LARGE_BATCH = 32,
+    /* A strided 1x1 filter's operands are transposed only from this many outputs. */
+    WIDE_SHORTCUT_OUTPUTS = 512,
 };
 
 static cudnn_workspace largest;
@@ -55,7 +58,9 @@ static bool is_worth_transposing(const cudnn_convolution *convolution) {
     if (positions(filter) == 1) { /* Without a stride it is a matrix product in either layout. */
         return convolution->is_strided && filter->sizes[0] >= WIDE_SHORTCUT_OUTPUTS;
     }
-    return convolution->input.sizes[1] > FEWEST_CHANNELS || positions(filter) > SMALL_FILTER_TAPS;
+    const cudnn_tensor *input = &convolution->input;
+    return input->sizes[1] > FEWEST_CHANNELS ||
+           (positions(filter) > SMALL_FILTER_TAPS && input->sizes[0] >= LARGE_BATCH);
 }
 
 cudnn_workspace cudnn_convolution_workspace(const cudnn_convolution *convolution) {
