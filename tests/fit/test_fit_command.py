@@ -90,6 +90,12 @@ def test_a_script_that_skips_batches_which_do_not_fit_does_not_fit(fit):
     assert run.report["search"]["largest"] is None
 
 
+def test_a_failure_with_an_unfilled_placeholder_gets_a_hint(fit):
+    run = fit("import sys; int(sys.argv[1])", arguments=["{n}", "--vary", "n=1..9"], status=3)
+    assert "ValueError" in run.stdout
+    assert "--vary n=LOW..HIGH before the script" in run.stderr
+
+
 def test_a_script_that_uses_no_gpu_gets_no_verdict(fit):
     assert "No verdict: the script allocated no GPU memory." in fit("pass", status=3).stdout
 

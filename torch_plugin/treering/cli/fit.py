@@ -1,6 +1,7 @@
 """`treering fit`: asks the simulator whether a script fits a GPU, and how large it may be."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -108,6 +109,15 @@ def _smallest(runner: Runner, arguments: Sequence[str]) -> _Answer:
     return _Answer(wording.smallest(ample, ours, smallest.on_native(runner, ample, ours)), run)
 
 
+def _hint_at_unfilled_placeholder(arguments: Sequence[str]) -> None:
+    """Only after a failure, since a script may have templates of its own."""
+    if found := re.search(r"\{(\w+)\}", " ".join(arguments)):
+        notices.print_notice(
+            f"the script was given {found[0]} as it stands. To try values for it, write "
+            f"--vary {found[1]}=LOW..HIGH before the script."
+        )
+
+
 def _write(answer: _Answer, path: Path) -> None:
     report = answer.run.report
     if report is None:
@@ -158,5 +168,6 @@ def main(arguments: Sequence[str]) -> int:
     if path is not None:
         _write(answer, path)
     if not answer.run.has_verdict:
+        _hint_at_unfilled_placeholder(answer.run.setup.arguments)
         return NO_VERDICT_STATUS
     return 0 if answer.run.fits else NO_FIT_STATUS
