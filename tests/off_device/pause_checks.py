@@ -1,5 +1,6 @@
 """Tags, pause and resume under PyTorch, on two devices of 8 GiB."""
 
+import asyncio
 import ctypes
 import threading
 
@@ -69,6 +70,33 @@ def check_a_tag_covers_its_thread_and_the_innermost_wins():
     treering.pause()
     assert paused_bytes() == 6 * MIB
     treering.resume()
+    assert paused_bytes() == 0
+
+
+def check_blocks_that_end_in_any_order_leave_no_tag_behind():
+    async def task(name, turns):
+        with treering.tag(name):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    async def both(*turns):
+        await asyncio.gather(task("a", turns[0]), task("b", turns[1]))
+
+    asyncio.run(both(0, 0))
+    assert "awaits" not in printed()
+    asyncio.run(both(2, 4))
+    assert printed().count("awaits inside") == 1
+
+    def generator():
+        with treering.tag("c"):
+            yield
+
+    next(suspended := generator())
+    closer = threading.Thread(target=suspended.close)
+    closer.start()
+    closer.join()
+    _untagged = block(MIB)
+    treering.pause()
     assert paused_bytes() == 0
 
 

@@ -28,14 +28,14 @@ def check_a_spilled_tensor_works_and_goes_back_when_freed():
     _again = block(16 * MIB)
     assert spilled_bytes() == 0
     assert torch.cuda.memory_stats()["num_ooms"] == simulation.counters().violations == 0
-    assert printed().count("spilling") == 1
+    assert printed().count("treering: spilling") == 1
 
 
 def check_past_the_limit_the_usual_error_says_so():
     _filler, _spilled = block(1000 * MIB), block(400 * MIB)
     text = error_of(torch.OutOfMemoryError, block, 200 * MIB)
     assert text.startswith("CUDA out of memory. Tried to allocate 200.00 MiB")
-    assert "spill limit" in text
+    assert "It could not spill to host memory: the spill limit" in text
     assert torch.cuda.memory_stats()["num_ooms"] == 1
     block(100 * MIB)
 
@@ -82,7 +82,7 @@ def check_a_spill_on_another_thread_is_reported():
     thread.start()
     thread.join()
     assert treering.report()["spill"]["total_bytes"] == 100 * MIB
-    assert printed().count("spilling") == 1
+    assert printed().count("treering: spilling") == 1
 
 
 def leak_until_it_spills():

@@ -2,7 +2,6 @@
 
 #include "base/core.h"
 #include "base/devices.h"
-#include "base/tags.h"
 #include "observing/history.h"
 #include "observing/layout.h"
 #include "pools/sources.h"
@@ -46,8 +45,15 @@ void prepare(const char *action) {
 
 }  // namespace
 
-treering_tag enter(treering_tag tag) {
-    const treering_tag previous = std::exchange(thread_tag.tag, tag);
+TagSlot *own_slot() {
+    if (thread_tag.slot == nullptr) {
+        thread_tag.slot = new TagSlot(TREERING_NO_TAG);
+    }
+    return thread_tag.slot;
+}
+
+void set(TagSlot *slot, treering_tag tag) {
+    const treering_tag previous = slot->exchange(tag);
     const int change = int{tag != TREERING_NO_TAG} - int{previous != TREERING_NO_TAG};
     if (change != 0 && !forked) {
         auto &threads = immortal<TaggedThreads>();
@@ -55,7 +61,6 @@ treering_tag enter(treering_tag tag) {
         threads.count += change;
         set_detour_everywhere(kTagged, threads.count > 0);
     }
-    return previous;
 }
 
 // PyTorch's tools need every block to lie in a segment, so in the history a paused block is freed

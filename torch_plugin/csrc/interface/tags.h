@@ -1,4 +1,4 @@
-// Tags as Python uses them. Call these without the GIL: pausing waits for the device.
+// Tags as Python uses them. Pause and resume without the GIL, since they wait for the device.
 #pragma once
 
 #include <treering/inspect.h>
@@ -6,10 +6,13 @@
 
 #include <vector>
 
+#include "base/tags.h"
+
 namespace treering::tags {
 
-// Returns the calling thread's previous tag.
-treering_tag enter(treering_tag tag);
+// The calling thread's.
+TagSlot *own_slot();
+void set(TagSlot *slot, treering_tag tag);
 
 // On failure treering_last_error() says why.
 treering_status pause(treering_tag tag, bool keep);

@@ -234,7 +234,7 @@ void begin_routing(DeviceIndex device, MempoolId_t id, std::function<bool(cudaSt
                 "beginAllocateToPool: already recording to mempool_id");
     add_user(pools, device, id, nullptr);
     pools.routes.push_back(
-        {id, std::move(filter), false, captures ? thread_tag.tag : TREERING_NO_TAG});
+        {id, std::move(filter), false, captures ? thread_tag.current() : TREERING_NO_TAG});
     set_detour(device, kRouted, true);
     if (captures) {
         note_capture(device, pools.routes.back());

@@ -39,7 +39,10 @@ auto describe_spans() {
 
 void bind_off_device(pybind11::module_ &module) {
     const pybind11::call_guard<pybind11::gil_scoped_release> without_gil;
-    module.def("enter_tag", &tags::enter);
+    module.def("own_tag_slot", [] { return reinterpret_cast<uintptr_t>(tags::own_slot()); });
+    module.def("set_tag", [](uintptr_t slot, treering_tag tag) {
+        tags::set(reinterpret_cast<TagSlot *>(slot), tag);
+    });
     module.def("spare_requests_from_tag", [](bool spared) { thread_tag.spares_requests = spared; });
     module.def(
         "pause", [](treering_tag tag, bool keep) -> int { return tags::pause(tag, keep); },

@@ -50,8 +50,8 @@ pools::Destination destination_of(const treering_request &request) {
     if (!destination.pool && (detours[device].load() & kLegacy)) {
         destination.pool = legacy_memory::pool(device);
     }
-    if (thread_tag.tag != TREERING_NO_TAG && !thread_tag.spares_requests) {
-        destination.tag = thread_tag.tag;
+    if (thread_tag.current() != TREERING_NO_TAG && !thread_tag.spares_requests) {
+        destination.tag = thread_tag.current();
     }
     if (destination.tag != TREERING_NO_TAG && workspaces::is_being_allocated()) {
         destination.tag = TREERING_NO_TAG;
@@ -63,7 +63,7 @@ enum class Place { kDevice, kHost };
 
 treering_status attempt(treering_request request, void **pointer, Place place = Place::kDevice) {
     if (detours[request.device].load() & kUncached) {
-        TORCH_CHECK(thread_tag.tag == TREERING_NO_TAG,
+        TORCH_CHECK(thread_tag.current() == TREERING_NO_TAG,
                     "treering: a tag needs the caching allocator, which has been switched off");
         return foreign_memory::allocate_uncached(request.size_bytes, pointer);
     }
@@ -100,7 +100,7 @@ C10_NOINLINE void *recover(const treering_request &request, treering_status stat
         status = attempt(request, &pointer, Place::kHost);
     }
     if (status == TREERING_OUT_OF_MEMORY) {
-        std::string spill_refusal = may_spill ? treering_last_error() : "";
+        std::string spill_refusal = may_spill ? spills::refusal() : "";
         if (may_spill && destination_of(request).pool) {
             spill_refusal = "the memory of CUDA graphs and of pools never spills";
         }

@@ -2,8 +2,8 @@
 
 #include <treering/internal/spill_on_demand.h>
 
-#include <algorithm>
 #include <mutex>
+#include <string_view>
 #include <utility>
 
 #include "base/core.h"
@@ -56,6 +56,14 @@ treering_status serve(const treering_request &request, void **pointer) {
         }
     }
     return status;
+}
+
+std::string refusal() {
+    // The core begins with the device's refusal, which PyTorch's words already describe.
+    constexpr std::string_view kJoint = "spill to the host: ";
+    const std::string_view message = treering_last_error();
+    const size_t joint = message.find(kJoint);
+    return std::string(joint == message.npos ? message : message.substr(joint + kJoint.size()));
 }
 
 std::vector<Entry> take() {

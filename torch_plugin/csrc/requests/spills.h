@@ -4,6 +4,7 @@
 #include <treering/treering.h>
 
 #include <atomic>
+#include <string>
 #include <tuple>
 #include <vector>
 
@@ -15,6 +16,9 @@ bool allowed();
 
 // For a request that the device has just refused, after every other remedy.
 treering_status serve(const treering_request &request, void **pointer);
+
+// Why serve() has just failed on this thread.
+std::string refusal();
 
 // Device, generation, site, the size of the first request, and that of all of them.
 using Entry = std::tuple<int, uint32_t, uint32_t, uint64_t, uint64_t>;

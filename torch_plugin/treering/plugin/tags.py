@@ -1,5 +1,6 @@
 """Tags, and pausing and resuming them."""
 
+import asyncio
 import contextlib
 import functools
 import threading
@@ -11,6 +12,7 @@ import torch
 from treering import simulation
 from treering.base import core, settings
 from treering.base.errors import TreeringError
+from treering.base.notices import say_once
 from treering.plugin import off_device, running
 from treering.plugin.selection import Backend
 from treering.plugin.shim import Shim
@@ -18,9 +20,14 @@ from treering.simulation import labels
 
 _EVERY_TAG = 2**32 - 1
 _MAX_NAME_BYTES = 127
+_AWAITED = (
+    "a task awaits inside `with treering.tag(...)`. A tag covers its whole thread, so what other "
+    "tasks allocate meanwhile is paused with it. Keep `await` outside the block."
+)
 
 _lock = threading.RLock()  # keeps the simulator's labels in step with pausing and resuming
 _names: dict[str, None] = {}
+_open_blocks: dict[int, dict[object, int]] = {}  # each thread's, oldest first, with their tags
 
 
 class TagError(TreeringError, ValueError):
@@ -68,6 +75,34 @@ def _spare_generators(shim: Shim) -> None:
 
 
 @contextlib.contextmanager
+def _in_force(shim: Shim, number: int) -> Iterator[None]:
+    """Tasks and generators leave their blocks in any order, so each takes only its own entry."""
+    slot, entry = shim.own_tag_slot(), object()
+    entries = _open_blocks.setdefault(slot, {})
+    entries[entry] = number
+    try:
+        shim.set_tag(slot, number)
+        yield
+    finally:
+        del entries[entry]
+        shim.set_tag(slot, [0, *entries.values()][-1])
+
+
+@contextlib.contextmanager
+def _noticing_awaits() -> Iterator[None]:
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        loop = None
+    notice = loop.call_soon(say_once, _AWAITED) if loop else None
+    try:
+        yield
+    finally:
+        if notice:
+            notice.cancel()
+
+
+@contextlib.contextmanager
 def tag(name: str) -> Iterator[None]:
     """Does nothing where treering cannot pause, so that only the pause itself is an error."""
     _check_name(name)
@@ -82,11 +117,8 @@ def tag(name: str) -> Iterator[None]:
     _names[name] = None
     _spare_generators(backend.shim)
     off_device.show_to_pytorch(backend)
-    outer = backend.shim.enter_tag(number)
-    try:
+    with _in_force(backend.shim, number), _noticing_awaits():
         yield
-    finally:
-        backend.shim.enter_tag(outer)
 
 
 def _find(function: str, name: str | None) -> tuple[Shim, core.Allocator, int]:

@@ -87,7 +87,7 @@ def spilled_bytes_come_back() -> Outcome:
     with full_device():
         tensor = original.cuda().clone()
     spilled_bytes = allocator().stats(0).spilled_bytes.current
-    intact = torch.equal(tensor.cpu(), original)
+    intact = torch.equal(tensor.cpu(), original) and tensor[-1].item() == original[-1].item()
     del tensor
     torch.cuda.empty_cache()
     left_bytes = allocator().stats(0).spill_reserved_bytes
