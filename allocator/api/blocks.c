@@ -178,7 +178,7 @@ static TR_RARE void free_slowly(tr_device *device, tr_entry *entry) {
     tr_device_ledger_remove(device->ledger, entry);
     tr_heap_free(heap, block);
     if (was_spilled) {
-        tr_spill_release_freed(heap);
+        tr_spill_release_freed(heap, false);
     }
 }
 

@@ -1,5 +1,6 @@
 /* Pausing and resuming tags on all their devices as one. Only one device is locked at a time. */
 #include "devices.h"
+#include "fences.h"
 #include "observers.h"
 #include "pause.h"
 #include "tags.h"
@@ -9,6 +10,8 @@ typedef struct change {
     treering_tag first, last; /* these tags are locked */
     tr_tag_set tags;          /* those among them that change */
     uint64_t devices;
+    uint64_t devices_with_pages;
+    bool pausing;
 } change;
 
 /* Locks the tags. All that are to change count as paused from here on. */
@@ -23,6 +26,7 @@ static treering_status begin(change *job, treering_allocator *allocator, treerin
         return status;
     }
     *job = (change){.allocator = allocator,
+                    .pausing = pausing,
                     .first = every ? 1 : tag,
                     .last = every ? allocator->tag_count : tag};
     for (tag = job->first; tag <= job->last; tag++) {
@@ -60,18 +64,69 @@ static void end(const change *job, bool paused) {
     }
 }
 
+/* Under that device's own lock, if it has one, so that no capture begins on it meanwhile. */
+static treering_status wait_for(treering_allocator *allocator, int ordinal) {
+    tr_device *device = NULL;
+    treering_status status = tr_device_enter_if_open(allocator, ordinal, &device);
+    if (status) {
+        return status;
+    }
+    if (!(status = tr_check_not_capturing(allocator->capture_counts, ordinal))) {
+        status =
+            device ? tr_streams_synchronize(&device->heap.streams) : tr_wait_for_device(ordinal);
+    }
+    if (device) {
+        tr_device_leave(device);
+    }
+    return status;
+}
+
+/* Locks a device once the others that can reach it have been waited for. Its own thread may have to
+ * allocate before they can finish. A resume can do without one, and then reuses fewer pages. */
+static treering_status enter_after_peers(change *job, int ordinal, tr_device **device) {
+    treering_status status = tr_device_enter(job->allocator, ordinal, device);
+    if (status) {
+        return status;
+    }
+    tr_users users = tr_pause_users(&(*device)->heap, &job->tags);
+    tr_device_leave(*device);
+    uint64_t own = UINT64_C(1) << ordinal;
+    job->devices_with_pages |= users.devices & own;
+    users.devices &= ~own;
+    for (uint64_t rest = users.devices; rest; rest &= rest - 1) {
+        status = wait_for(job->allocator, (int)tr_lowest_bit(rest));
+        if (status && job->pausing) {
+            return status;
+        }
+        users.devices ^= status ? rest & -rest : 0;
+    }
+    if (!(status = tr_device_enter(job->allocator, ordinal, device))) {
+        tr_pause_note_waited(&(*device)->heap, users);
+    }
+    return status;
+}
+
 /* Stops at the first failure. `done` gets the devices that succeeded. */
-static treering_status try_each(const change *job,
+static treering_status try_each(change *job,
                                 treering_status (*step)(tr_heap *heap, const tr_tag_set *tags),
                                 uint64_t *done) {
     treering_status status = TREERING_OK;
     for (uint64_t rest = job->devices; rest && !status; rest &= rest - 1) {
         tr_device *device = NULL;
-        if (!(status = tr_device_enter(job->allocator, (int)tr_lowest_bit(rest), &device))) {
+        if (!(status = enter_after_peers(job, (int)tr_lowest_bit(rest), &device))) {
             status = step(&device->heap, &job->tags);
             tr_device_leave(device);
         }
         *done |= status ? 0 : rest & -rest;
+    }
+    return status;
+}
+
+/* A capture that has begun while later devices were being saved would put the unmapping off. */
+static treering_status check_no_capture_began(const change *job) {
+    treering_status status = TREERING_OK;
+    for (uint64_t rest = job->devices_with_pages; rest && !status; rest &= rest - 1) {
+        status = tr_check_not_capturing(job->allocator->capture_counts, (int)tr_lowest_bit(rest));
     }
     return status;
 }
@@ -106,7 +161,8 @@ treering_status treering_pause(treering_allocator *allocator, treering_tag tag, 
         return status;
     }
     uint64_t prepared = 0;
-    if ((status = try_each(&job, keep ? prepare_to_keep : prepare_to_discard, &prepared))) {
+    if ((status = try_each(&job, keep ? prepare_to_keep : prepare_to_discard, &prepared)) ||
+        (status = check_no_capture_began(&job))) {
         for_each(&job, job.devices, tr_pause_drop_copies);
     } else {
         for_each(&job, prepared, tr_pause_commit);

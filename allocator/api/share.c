@@ -206,19 +206,6 @@ treering_status treering_import_enable_peer_access(treering_import *import, int 
     return status;
 }
 
-static treering_status wait_for_device(int ordinal) {
-    tr_context context = {0};
-    tr_scope scope;
-    treering_status status;
-    if (!(status = tr_context_open(&context, ordinal)) &&
-        !(status = tr_scope_enter(&scope, &context))) {
-        status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
-        tr_scope_leave(&scope);
-    }
-    tr_context_close(&context);
-    return status;
-}
-
 treering_status treering_import_close(treering_import *import) {
     if (!import || import->process_token != tr_process_token) {
         return TREERING_OK;
@@ -226,7 +213,7 @@ treering_status treering_import_close(treering_import *import) {
     treering_status status = TREERING_OK;
     uint64_t users = import->peers | UINT64_C(1) << import->vmm.context.ordinal;
     for (; users && !status; users &= users - 1) {
-        status = wait_for_device((int)tr_lowest_bit(users));
+        status = tr_wait_for_device((int)tr_lowest_bit(users));
     }
     tr_scope scope;
     if (status || (status = tr_scope_enter(&scope, &import->vmm.context))) {

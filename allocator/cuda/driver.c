@@ -139,3 +139,16 @@ void tr_scope_leave(tr_scope *scope) {
         tr_cuda.cuCtxSetCurrent(scope->previous_context);
     }
 }
+
+treering_status tr_wait_for_device(int ordinal) {
+    tr_context context = {0};
+    tr_scope scope;
+    treering_status status;
+    if (!(status = tr_context_open(&context, ordinal)) &&
+        !(status = tr_scope_enter(&scope, &context))) {
+        status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
+        tr_scope_leave(&scope);
+    }
+    tr_context_close(&context);
+    return status;
+}

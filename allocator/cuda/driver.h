@@ -84,6 +84,9 @@ typedef struct tr_scope {
 treering_status tr_scope_enter(tr_scope *scope, const tr_context *context);
 void tr_scope_leave(tr_scope *scope);
 
+/* Waits for all work in its primary context. */
+treering_status tr_wait_for_device(int ordinal);
+
 /* Turns the result of the named call into a status, and a failure into the thread's message. */
 treering_status tr_driver_status(const char *call, CUresult result);
 #define TR_CALL(name, ...) tr_driver_status(#name, tr_cuda.name(__VA_ARGS__))

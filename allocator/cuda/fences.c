@@ -160,16 +160,20 @@ bool tr_stream_has_finished(tr_streams *streams, tr_stream *stream, uint64_t epo
     return stream->finished_epoch >= epoch;
 }
 
-static treering_status synchronize_device(tr_streams *streams, const tr_stream_device *device) {
+void tr_streams_note_finished(tr_streams *streams, tr_stream_device *device, uint64_t epoch) {
+    pass_fences(&device->whole, epoch);
+    for (tr_stream *stream = streams->all; stream; stream = stream->next) {
+        if (stream->device == device) {
+            pass_fences(stream, epoch);
+        }
+    }
+}
+
+static treering_status synchronize_device(tr_streams *streams, tr_stream_device *device) {
     streams->synchronization_count++;
     treering_status status = tr_driver_status("cuCtxSynchronize", tr_cuda.cuCtxSynchronize());
     if (!status) {
-        for (tr_stream *stream = streams->all; stream; stream = stream->next) {
-            if (stream->device == device) {
-                pass_fences(stream, streams->epoch);
-            }
-        }
-        streams->epoch++;
+        tr_streams_note_finished(streams, device, streams->epoch++);
     }
     return status;
 }
@@ -243,16 +247,12 @@ bool tr_streams_lack_fences(const tr_streams *streams) {
     return stream != NULL;
 }
 
-treering_status tr_streams_synchronize_device(tr_streams *streams, const tr_stream_device *device) {
+treering_status tr_streams_synchronize(tr_streams *streams) {
     tr_scope scope;
-    treering_status status = enter_context(streams, &scope, device);
+    treering_status status = enter_context(streams, &scope, streams->own_device);
     if (!status) {
-        status = synchronize_device(streams, device);
+        status = synchronize_device(streams, streams->own_device);
         leave_device(streams, &scope);
     }
     return status;
-}
-
-treering_status tr_streams_synchronize(tr_streams *streams) {
-    return tr_streams_synchronize_device(streams, streams->own_device);
 }

@@ -27,8 +27,8 @@ bool tr_streams_wait(tr_streams *streams, const tr_stream *except, uint64_t epoc
 bool tr_streams_lack_fences(const tr_streams *streams);
 /* Waits for the whole device, streams that the heap has never seen included. */
 treering_status tr_streams_synchronize(tr_streams *streams);
-/* The same for any device, which must not be capturing. */
-treering_status tr_streams_synchronize_device(tr_streams *streams, const tr_stream_device *device);
+/* All work on the device is known to have finished an epoch that is closed. */
+void tr_streams_note_finished(tr_streams *streams, tr_stream_device *device, uint64_t epoch);
 
 void tr_drop_fences(tr_stream *stream);
 void tr_destroy_spare_fences(tr_stream_device *device);

@@ -17,18 +17,11 @@ typedef enum tr_stream_kind {
     TR_STREAM_CAPTURING /* not permanent, and its id cannot be asked for during a capture */
 } tr_stream_kind;
 
-/* A device that streams belong to: the heap's own, or one whose stream was recorded on a block. */
-typedef struct tr_stream_device {
-    tr_context context;
-    struct tr_fence *spare_fences;
-    const _Atomic unsigned *capture_count; /* nothing may be recorded or queried unless 0 */
-} tr_stream_device;
-
 typedef struct tr_stream {
     CUstream handle;
     uint64_t key;
     tr_stream_kind kind;
-    tr_stream_device *device;
+    struct tr_stream_device *device;
     struct tr_lane *lane; /* its free memory in the heap; NULL until it allocates there */
     size_t reference_count;
     uint64_t finished_epoch;
@@ -37,6 +30,14 @@ typedef struct tr_stream {
     struct tr_use *oldest_use, *newest_use; /* pending blocks that wait for it */
     struct tr_stream *next, *next_in_bucket;
 } tr_stream;
+
+/* A device that streams belong to: the heap's own, or one whose stream was recorded on a block. */
+typedef struct tr_stream_device {
+    tr_context context;
+    tr_stream whole; /* stands for all its streams, known or not; in no list */
+    struct tr_fence *spare_fences;
+    const _Atomic unsigned *capture_count; /* nothing may be recorded or queried unless 0 */
+} tr_stream_device;
 
 typedef struct tr_streams {
     uint64_t epoch;

@@ -19,6 +19,7 @@ treering_status tr_streams_open_device(tr_streams *streams, int ordinal) {
         tr_host_free(device, sizeof *device);
         return status;
     }
+    device->whole = (tr_stream){.kind = TR_STREAM_BY_ID, .device = device};
     device->capture_count = &streams->capture_counts[ordinal];
     streams->devices[ordinal] = device;
     return TREERING_OK;
@@ -40,6 +41,7 @@ void tr_streams_close(tr_streams *streams) {
     for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
         tr_stream_device *device = streams->devices[ordinal];
         if (device) {
+            tr_drop_fences(&device->whole);
             tr_destroy_spare_fences(device);
             tr_context_close(&device->context);
             tr_host_free(device, sizeof *device);
@@ -134,6 +136,23 @@ treering_status tr_streams_get(tr_streams *streams, int ordinal, CUstream handle
                            .next_in_bucket = *bucket};
     streams->all = *bucket = *stream;
     return TREERING_OK;
+}
+
+uint64_t tr_streams_poll_devices(tr_streams *streams, uint64_t peers, uint64_t wanted_epoch) {
+    uint64_t quiet_epoch = streams->epoch;
+    uint64_t devices = (tr_cuda.cuCtxRecordEvent ? peers : 0) |
+                       UINT64_C(1) << streams->own_device->context.ordinal;
+    for (; devices; devices &= devices - 1) {
+        int ordinal = (int)tr_lowest_bit(devices);
+        if (tr_streams_open_device(streams, ordinal)) {
+            return 0;
+        }
+        tr_stream *whole = &streams->devices[ordinal]->whole;
+        tr_stream_has_finished(streams, whole, wanted_epoch);
+        tr_streams_note_finished(streams, whole->device, whole->finished_epoch);
+        quiet_epoch = tr_min(quiet_epoch, whole->finished_epoch);
+    }
+    return quiet_epoch;
 }
 
 void tr_streams_forget(tr_streams *streams, tr_stream *stream) {

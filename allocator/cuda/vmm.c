@@ -1,7 +1,10 @@
 #include "vmm.h"
 
+#include <inttypes.h>
+
 #include "error.h"
 #include "host.h"
+#include "host_room.h"
 
 typedef struct tr_refused_call {
     enum { UNMAP, RELEASE, UNRESERVE, UNPIN } kind;
@@ -118,10 +121,32 @@ treering_status tr_vmm_reserve(tr_vmm *vmm, uint64_t size_bytes, uint64_t *addre
     return status;
 }
 
+/* Piece by piece, since the job's other processes are likely to be pinning too. */
+static treering_status check_host_room(tr_vmm *vmm, uint64_t size_bytes) {
+    const uint64_t least_piece_bytes = 64 * TR_MIB;
+    const uint64_t margin_bytes = 128 * TR_MIB;
+    if (size_bytes > vmm->host_credit_bytes) {
+        uint64_t piece_bytes = tr_max(size_bytes, least_piece_bytes);
+        uint64_t room_bytes = tr_host_room_bytes("");
+        if (room_bytes < piece_bytes + margin_bytes) {
+            return TR_FAIL(TREERING_OUT_OF_MEMORY,
+                           "the machine or the process's control group has only %" PRIu64
+                           " bytes left",
+                           room_bytes);
+        }
+        vmm->host_credit_bytes = piece_bytes;
+    }
+    vmm->host_credit_bytes -= size_bytes;
+    return TREERING_OK;
+}
+
 treering_status tr_vmm_create(tr_vmm *vmm, bool on_host, uint64_t size_bytes,
                               CUmemGenericAllocationHandle *handle) {
     assert(size_bytes > 0 && size_bytes % vmm->granule_bytes == 0);
     tr_vmm_retry_refused(vmm);
+    if (on_host && check_host_room(vmm, size_bytes)) {
+        return TREERING_OUT_OF_MEMORY;
+    }
     begin_call(vmm, &vmm->calls.create);
     return end_call(vmm, TR_CALL(cuMemCreate, handle, size_bytes,
                                  on_host ? &vmm->host_properties : &vmm->properties, 0));
@@ -161,6 +186,14 @@ treering_status tr_vmm_grant_reading(tr_vmm *vmm, uint64_t address, uint64_t siz
     return set_access(vmm, address, size_bytes, 1, CU_MEM_ACCESS_FLAGS_PROT_READ);
 }
 
+void tr_vmm_grant_host(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count) {
+    CUmemAccessDesc access = {vmm->host_properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    vmm->calls.set_access_handles += page_count;
+    begin_call(vmm, &vmm->calls.set_access);
+    (void)tr_cuda.cuMemSetAccess(address, size_bytes, &access, 1);
+    tr_side_lock_close(vmm->side_lock);
+}
+
 treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                              CUmemGenericAllocationHandle handle) {
     treering_status status = tr_vmm_map(vmm, address, size_bytes, handle);
@@ -172,6 +205,9 @@ treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
 
 treering_status tr_vmm_pin(tr_vmm *vmm, uint64_t size_bytes, void **host) {
     tr_vmm_retry_refused(vmm);
+    if (check_host_room(vmm, size_bytes)) {
+        return TREERING_OUT_OF_HOST_MEMORY;
+    }
     tr_side_lock_open(vmm->side_lock);
     treering_status status = end_call(vmm, TR_CALL(cuMemHostAlloc, host, size_bytes, 0));
     vmm->pinned_bytes += status ? 0 : size_bytes;

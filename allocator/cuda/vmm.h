@@ -24,9 +24,10 @@ typedef struct tr_vmm {
     uint64_t peers; /* bit N: device N has access too */
     uint64_t address_space_bytes;
     uint64_t pinned_bytes;
+    uint64_t host_credit_bytes; /* may be pinned before the host is asked again what it has left */
     treering_driver_calls calls;
     uint64_t serial;                     /* of the newest page, region or view; see graphs.h */
-    uint64_t captured_serial;            /* `serial` when the latest capture ended */
+    uint64_t captured_serial;            /* later pages have been in no capture */
     const _Atomic unsigned *unmap_holds; /* unmapping is put off unless 0; may be NULL */
     const _Atomic uint32_t *generation;  /* dates the calls; may be NULL */
     tr_lock *side_lock; /* open during the calls, which may wait for the GPU; may be NULL */
@@ -46,6 +47,9 @@ treering_status tr_vmm_grant(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
 
 /* The same for one page that may only be read. */
 treering_status tr_vmm_grant_reading(tr_vmm *vmm, uint64_t address, uint64_t size_bytes);
+/* Opens host pages to the processor too, where the driver allows it. It calls them host memory, so
+ * libraries such as MPI read them directly. Kernels do not need this. */
+void tr_vmm_grant_host(tr_vmm *vmm, uint64_t address, uint64_t size_bytes, size_t page_count);
 /* Maps one page and opens it for reading, or does nothing. */
 treering_status tr_vmm_alias(tr_vmm *vmm, uint64_t address, uint64_t size_bytes,
                              CUmemGenericAllocationHandle handle);

@@ -19,6 +19,14 @@ void tr_graphs_note_capture_end(tr_heap *heap, int device) {
     }
 }
 
+void tr_graphs_note_release(tr_heap *heap) {
+    for (uint64_t rest = heap->vmm.peers; rest; rest &= rest - 1) {
+        if (heap->streams.capture_counts[tr_lowest_bit(rest)]) {
+            heap->vmm.captured_serial = heap->vmm.serial;
+        }
+    }
+}
+
 void tr_graphs_forget_released(tr_heap *heap) {
     heap->baked_in_serial = heap->always_baked_in_serial;
     for (const treering_pool *pool = heap->pools; pool; pool = pool->next) {

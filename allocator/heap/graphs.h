@@ -12,6 +12,8 @@
 
 /* For a capture on any device. A peek may call this. */
 void tr_graphs_note_capture_end(tr_heap *heap, int device);
+/* To be called before pages go, which a capture on a peer does not prevent. */
+void tr_graphs_note_release(tr_heap *heap);
 /* To be called once the whole device has been waited for, so that no replay is queued. */
 void tr_graphs_forget_released(tr_heap *heap);
 

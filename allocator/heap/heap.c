@@ -36,7 +36,7 @@ treering_status tr_heap_open(tr_heap *heap, int device, unsigned flags,
 
 treering_status tr_heap_lane(tr_heap *heap, const treering_request *request, treering_tag tag,
                              tr_lane **lane) {
-    tr_spill_release_freed(heap);
+    tr_spill_release_freed(heap, true);
     tr_zone *zone = request->pool ? &request->pool->zone : &heap->main;
     treering_status status;
     if ((status = tr_heap_check_pool(heap, request->pool)) ||

@@ -7,6 +7,7 @@
 #include "fences.h"
 #include "graphs.h"
 #include "guards.h"
+#include "streams.h"
 
 treering_status tr_pages_check_limit(const tr_heap *heap, uint64_t size_bytes) {
     if (tr_usage_now(&heap->usage, TR_RESERVED_BYTES) + size_bytes <= heap->limit_bytes) {
@@ -268,7 +269,8 @@ static void release_extent(const release *job, tr_lane *lane, bool small, tr_ext
 /* Returns how much is still wanted. */
 static uint64_t release_from(tr_zone *zone, release job) {
     tr_heap *heap = job.heap;
-    uint64_t quiet_epoch = tr_streams_quiet_epoch(&heap->streams, NULL);
+    tr_graphs_note_release(heap);
+    uint64_t quiet_epoch = job.quiet_epoch;
     job.quiet_epoch = zone->paused ? UINT64_MAX : quiet_epoch; /* no work can be using that */
     for (tr_lane *lane = zone->lanes; lane; lane = lane->next) {
         for (int small = 0; small <= 1; small++) {
@@ -286,8 +288,20 @@ static uint64_t release_from(tr_zone *zone, release job) {
     return job.wanted_bytes;
 }
 
+static release after_waiting(tr_heap *heap, bool exact, uint64_t kept_serial) {
+    return (release){.heap = heap,
+                     .quiet_epoch = tr_streams_quiet_epoch(&heap->streams, NULL),
+                     .exact = exact,
+                     .kept_serial = kept_serial,
+                     .wanted_bytes = UINT64_MAX};
+}
+
 void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact) {
-    release_from(zone, (release){.heap = heap, .exact = exact, .wanted_bytes = UINT64_MAX});
+    release_from(zone, after_waiting(heap, exact, 0));
+}
+
+void tr_pages_release_unless_baked_in(tr_heap *heap, tr_zone *zone) {
+    release_from(zone, after_waiting(heap, false, tr_graphs_baked_in(heap)));
 }
 
 uint64_t tr_pages_release_spare(tr_heap *heap, tr_zone *zone, uint64_t wanted_bytes) {
@@ -295,8 +309,9 @@ uint64_t tr_pages_release_spare(tr_heap *heap, tr_zone *zone, uint64_t wanted_by
         return wanted_bytes;
     }
     uint64_t epoch = heap->streams.epoch;
-    uint64_t quiet_epoch = tr_streams_poll(&heap->streams, NULL, epoch);
+    uint64_t quiet_epoch = tr_streams_poll_devices(&heap->streams, heap->vmm.peers, epoch);
     release job = {.heap = heap,
+                   .quiet_epoch = quiet_epoch,
                    .under_work = quiet_epoch < epoch,
                    .kept_serial = tr_graphs_baked_in(heap),
                    .wanted_bytes = wanted_bytes};

@@ -35,8 +35,10 @@ bool tr_pages_any_free(const tr_lane *lanes);
 /* Releases the whole pages that the zone holds free, as far as all streams have passed them. Unless
  * `exact`, a page stays where a block would otherwise end at a gap that has no room for a guard. */
 void tr_pages_release_quiet(tr_heap *heap, tr_zone *zone, bool exact);
-/* The same for a heap that may be busy, and without waiting. It stops at the wanted amount, and
- * returns what it lacks of that. What a graph may have baked in or a kernel may read into stays. */
+void tr_pages_release_unless_baked_in(tr_heap *heap, tr_zone *zone);
+/* The same without a wait, so it goes by all work on the device and its peers: a script that
+ * forgets to record a stream must not fault for it. Pages that a kernel may read into stay too. It
+ * stops at the wanted amount, and returns what it lacks of that. */
 uint64_t tr_pages_release_spare(tr_heap *heap, tr_zone *zone, uint64_t wanted_bytes);
 /* Pages cannot move between zones. So before one grows, the main zone and its tagged parts release
  * up to this much of what they have to spare. */

@@ -6,8 +6,10 @@
 #include "exemption.h"
 #include "facts.h"
 #include "fences.h"
+#include "graphs.h"
 #include "pages.h"
 #include "pending.h"
+#include "private_pool.h"
 #include "streams.h"
 #include "trim.h"
 #include "zone_pause.h"
@@ -40,21 +42,26 @@ static uint64_t page_bytes(const tr_heap *heap, const tr_tag_set *tags) {
     return size_bytes;
 }
 
-/* A graph goes on using the free memory of its pool. */
+/* A graph goes on using the free memory of its pool, and whatever else it has baked in. */
 static void drop_free_pages(tr_heap *heap, const tr_tag_set *tags) {
     for (tr_zone *zone = NULL; (zone = next_zone(heap, tags, zone));) {
-        if (!zone->pool || zone->pool->released) {
+        if (!zone->pool) {
+            tr_pages_release_unless_baked_in(heap, zone);
+        } else if (zone->pool->released) {
             zone->kind->shrink(heap, zone, false);
         }
     }
 }
 
-static treering_status check_not_capturing(const tr_stream_device *device) {
-    if (*device->capture_count) {
-        return TR_FAIL(TREERING_BUSY, "a CUDA graph is being captured on device %d",
-                       device->context.ordinal);
+treering_status tr_check_not_capturing(const _Atomic unsigned *capture_counts, int ordinal) {
+    if (capture_counts[ordinal]) {
+        return TR_FAIL(TREERING_BUSY, "a CUDA graph is being captured on device %d", ordinal);
     }
     return TREERING_OK;
+}
+
+static treering_status check_not_capturing(const tr_heap *heap) {
+    return tr_check_not_capturing(heap->streams.capture_counts, heap->vmm.context.ordinal);
 }
 
 /* The other process would keep the pages from the driver, and miss the ones that replace them. */
@@ -72,17 +79,32 @@ static treering_status check_not_exported(const tr_heap *heap, const tr_tag_set 
     return TREERING_OK;
 }
 
-/* A graph may be running on any stream, and a peer may be reading without having said so. */
-static treering_status wait_for_users(tr_heap *heap) {
-    treering_status status = TREERING_OK;
-    for (uint64_t rest = heap->vmm.peers; rest && !status; rest &= rest - 1) {
-        status = tr_streams_open_device(&heap->streams, (int)tr_lowest_bit(rest));
+tr_users tr_pause_users(tr_heap *heap, const tr_tag_set *tags) {
+    if (!page_bytes(heap, tags)) {
+        return (tr_users){0};
     }
-    for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES && !status; ordinal++) {
-        const tr_stream_device *device = heap->streams.devices[ordinal];
-        if (device && !(status = check_not_capturing(device))) {
-            status = tr_streams_synchronize_device(&heap->streams, device);
+    tr_users users = {.devices = heap->vmm.peers, .epoch = heap->streams.epoch++};
+    for (int ordinal = 0; ordinal < TREERING_MAX_DEVICES; ordinal++) {
+        users.devices |= (uint64_t)(heap->streams.devices[ordinal] != NULL) << ordinal;
+    }
+    return users;
+}
+
+void tr_pause_note_waited(tr_heap *heap, tr_users users) {
+    for (; users.devices; users.devices &= users.devices - 1) {
+        int ordinal = (int)tr_lowest_bit(users.devices);
+        if (!tr_streams_open_device(&heap->streams, ordinal)) {
+            tr_streams_note_finished(&heap->streams, heap->streams.devices[ordinal], users.epoch);
         }
+    }
+}
+
+/* A graph may be running on any stream. */
+static treering_status wait_for_device(tr_heap *heap) {
+    treering_status status = tr_streams_synchronize(&heap->streams);
+    if (!status) {
+        tr_finish_pending(heap, false);
+        tr_graphs_forget_released(heap);
     }
     return status;
 }
@@ -119,12 +141,10 @@ treering_status tr_pause_prepare(tr_heap *heap, const tr_tag_set *tags, bool kee
     }
     tr_exemption exemption;
     treering_status status;
-    if ((status = check_not_capturing(heap->streams.own_device)) ||
-        (status = check_not_exported(heap, tags)) || (status = wait_for_users(heap)) ||
-        (status = tr_exemption_begin(heap, &exemption))) {
+    if ((status = check_not_capturing(heap)) || (status = check_not_exported(heap, tags)) ||
+        (status = wait_for_device(heap)) || (status = tr_exemption_begin(heap, &exemption))) {
         return status;
     }
-    tr_finish_pending(heap, false);
     drop_free_pages(heap, tags);
     status = keep ? save(heap, tags) : TREERING_OK;
     tr_exemption_end(heap, &exemption);
@@ -195,12 +215,14 @@ static treering_status refuse(tr_heap *heap, uint64_t needed_bytes) {
 }
 
 static treering_status make_room_and_restore(tr_heap *heap, const tr_tag_set *tags) {
-    (void)tr_trim_pools(heap); /* if that fails, so will what needs the driver next */
-    tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
-    tr_finish_pending(heap, false);
+    treering_status status = wait_for_device(heap);
+    if (status) {
+        return status;
+    }
+    tr_pools_trim(heap, TR_TRIM_RELEASED);
     drop_free_pages(heap, tags);
     tr_pages_make_way(heap, NULL, page_bytes(heap, tags));
-    treering_status status = restore(heap, tags);
+    status = restore(heap, tags);
     if (status == TREERING_OUT_OF_MEMORY) {
         tr_finish_pending(heap, true);
         tr_trim_for_request(heap);
@@ -213,7 +235,7 @@ treering_status tr_resume(tr_heap *heap, const tr_tag_set *tags) {
     bool has_pages = page_bytes(heap, tags) > 0;
     tr_exemption exemption;
     treering_status status;
-    if ((has_pages && (status = check_not_capturing(heap->streams.own_device))) ||
+    if ((has_pages && (status = check_not_capturing(heap))) ||
         (status = tr_exemption_begin(heap, &exemption))) {
         return status;
     }

@@ -13,7 +13,18 @@ typedef struct tr_tag_set {
     bool has[TREERING_MAX_TAGS + 1];
 } tr_tag_set;
 
-/* Waits for all work and, with `keep`, saves the contents. The pages are still there. */
+treering_status tr_check_not_capturing(const _Atomic unsigned *capture_counts, int ordinal);
+
+/* The devices whose work up to the epoch may touch the heap; none if the tags have no pages here.
+ * The caller waits for all but the heap's own, and must not hold the heap's lock meanwhile. */
+typedef struct tr_users {
+    uint64_t devices, epoch;
+} tr_users;
+
+tr_users tr_pause_users(tr_heap *heap, const tr_tag_set *tags);
+void tr_pause_note_waited(tr_heap *heap, tr_users users);
+
+/* Waits for the device and, with `keep`, saves the contents. The pages are still there. */
 treering_status tr_pause_prepare(tr_heap *heap, const tr_tag_set *tags, bool keep);
 /* Gives the pages up. It also undoes tr_resume. */
 void tr_pause_commit(tr_heap *heap, const tr_tag_set *tags);

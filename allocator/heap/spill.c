@@ -8,6 +8,7 @@
 #include "pending.h"
 #include "placement.h"
 #include "probe.h"
+#include "streams.h"
 
 treering_status tr_spill_probe(tr_heap *heap) {
     tr_exemption exemption;
@@ -31,7 +32,7 @@ static treering_status place_on_host(tr_placement *place) {
     if (status == TREERING_OUT_OF_MEMORY && heap->spill.reserved_bytes &&
         !tr_streams_capturing(&heap->streams)) {
         tr_finish_pending(heap, true);
-        tr_streams_wait(&heap->streams, NULL, heap->streams.epoch);
+        (void)tr_streams_synchronize(&heap->streams); /* otherwise less is released */
         heap->spill.kind->shrink(heap, &heap->spill, true);
         status = tr_place_plainly(place);
     }
@@ -59,11 +60,17 @@ treering_status tr_spill(tr_heap *heap, const treering_request *request, tr_exte
     return status;
 }
 
-void tr_spill_release_freed(tr_heap *heap) {
+void tr_spill_release_freed(tr_heap *heap, bool may_wait) {
     uint64_t epoch = heap->spill_freed_epoch;
+    if (!epoch || tr_streams_capturing(&heap->streams)) {
+        return;
+    }
+    if (may_wait && !tr_cuda.cuCtxRecordEvent) {
+        (void)tr_streams_synchronize(&heap->streams);
+    }
     tr_exemption exemption;
-    if (!epoch || tr_streams_poll(&heap->streams, NULL, epoch) < epoch ||
-        tr_streams_capturing(&heap->streams) || tr_exemption_begin(heap, &exemption)) {
+    if (tr_streams_poll_devices(&heap->streams, heap->vmm.peers, epoch) < epoch ||
+        tr_exemption_begin(heap, &exemption)) {
         return;
     }
     tr_finish_pending(heap, false);

@@ -199,6 +199,10 @@ treering_status tr_arena_grow(tr_arena *arena, tr_extent *gap, const tr_growth *
         release_pages(gap->region, gap->address, created_end);
         return status;
     }
+    if (arena->on_host) {
+        tr_vmm_grant_host(arena->vmm, gap->address, growth->size_bytes,
+                          tr_count_pages(gap->region, gap->address, end));
+    }
     *extent = tr_extent_take_front(arena->records, gap, growth->size_bytes);
     (*extent)->state = TR_EXTENT_FREE;
     (*extent)->epoch = 0;

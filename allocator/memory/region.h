@@ -28,7 +28,7 @@ typedef struct tr_region {
     uint64_t size_bytes;
     uint64_t mapped_bytes;
     uint64_t serial;
-    tr_range baked_in; /* spans every page that was here when a capture ended, and has gone since */
+    tr_range baked_in; /* spans every page that was here during a capture, and has gone since */
     tr_extent *first;
     tr_page **pages; /* by granule; NULL in a segment that a pool's backing supplied */
     unsigned granule_bits;

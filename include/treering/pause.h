@@ -42,7 +42,7 @@ enum treering_pause_flags {
 
 /* Waits for each device that has memory of the tag and for the devices that can reach it, saves
  * the contents in pinned host memory, and releases the pages. A tag that is paused already stays as
- * it is. A paused block may be freed, and is then not brought back.
+ * it is. A paused block may be freed, and is then not brought back unless a graph may use it.
  *
  * After a failure nothing is paused that was not before, on any device, and nothing is lost:
  *   TREERING_OUT_OF_HOST_MEMORY  the message says how many bytes are missing
@@ -50,7 +50,7 @@ enum treering_pause_flags {
 TREERING_API treering_status treering_pause(treering_allocator *allocator, treering_tag tag,
                                             unsigned flags);
 
-/* Waits for the streams of each device that has memory of the tag, maps new pages at the old
+/* Waits for the devices as a pause does, maps new pages at the old
  * addresses, in place of the allocator's free pages as far as those go, and restores what was
  * saved. Any stream may use the blocks once it returns. A tag that is not paused stays as it is.
  *

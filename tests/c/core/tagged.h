@@ -85,6 +85,14 @@ static inline char *take_stitched(char **kept, size_t count, treering_tag tag) {
     return block;
 }
 
+/* As a script does that forgets to record a stream. */
+static inline void free_under_unrecorded_work(char *block, size_t size_bytes) {
+    CUstream stream = new_stream();
+    treering_sim_hold_stream(stream, true);
+    fill(block, size_bytes, 1, stream);
+    give(block);
+}
+
 static inline int finish_with_host(void **state) {
     finish(state);
     assert_int_equal(treering_sim_pinned_bytes(), 0);

@@ -124,6 +124,22 @@ TEST(new_pages_at_a_baked_in_address_stay_with_their_stream) {
     assert_replay_spares(graph, take(SIZE / 2), SIZE / 2);
 }
 
+TEST(also_where_the_page_went_during_a_peers_capture) {
+    start(1024 * MIB, 0);
+    OK(treering_enable_peer_access(allocator, 0, 1));
+    CUstream side = new_stream();
+    serve(request_for(SIZE - 8192, side));
+    char *workspace = serve(request_for(SIZE, side));
+    OK(treering_capture_begin(allocator, 1));
+    give(workspace);
+    OK(treering_trim(allocator, 0));
+    OK(treering_capture_end(allocator, 1));
+    assert_ptr_equal(serve(request_for(SIZE, side)), workspace);
+    give(workspace);
+    char *other = take(SIZE / 2);
+    assert_false(other >= workspace && other < workspace + SIZE);
+}
+
 TEST(a_block_that_ends_at_another_streams_baked_in_gap) {
     start(16384 * MIB, 0);
     char *first = take(240 * MIB - MIB - MIB / 2);
@@ -281,6 +297,7 @@ int main(void) {
         LISTED(also_when_mapping_has_failed),
         LISTED(or_granting_access),
         LISTED(new_pages_at_a_baked_in_address_stay_with_their_stream),
+        LISTED(also_where_the_page_went_during_a_peers_capture),
         LISTED(a_block_that_ends_at_another_streams_baked_in_gap),
         LISTED(a_request_that_fits_leaves_baked_in_pages_mapped),
         LISTED(a_torn_view_with_a_baked_in_workspace_outlasts_a_trim),

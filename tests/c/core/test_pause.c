@@ -197,6 +197,41 @@ TEST(also_beside_a_graph_if_they_came_after_it_at_addresses_used_before) {
     }
 }
 
+TEST(but_first_waits_for_unrecorded_streams_and_for_peers) {
+    start(1024 * MIB, 0);
+    OK(treering_enable_peer_access(allocator, 0, 1));
+    treering_tag tag = tag_named("t");
+    take_tagged(100 * MIB, tag);
+    for (int device = 0; device < 2; device++) {
+        pause_and_check(tag, TREERING_PAUSE_DISCARD);
+        use_device(device);
+        free_under_unrecorded_work(take(50 * MIB), 50 * MIB);
+        resume_and_check(tag);
+        assert_in_range(held_bytes(), 100 * MIB, 108 * MIB);
+    }
+}
+
+TEST(no_zone_makes_way_under_an_unrecorded_stream) {
+    start(1024 * MIB, 0);
+    char *block = take(50 * MIB);
+    free_under_unrecorded_work(block, 50 * MIB);
+    take_tagged(50 * MIB, tag_named("t"));
+    assert_true(is_mapped(block + 25 * MIB));
+}
+
+TEST(a_freed_block_that_a_graph_may_use_comes_back) {
+    start(1024 * MIB, 0);
+    treering_tag tag = tag_named("t");
+    char *scratch = take_tagged(40 * MIB, tag);
+    OK(treering_capture_begin(allocator, 0));
+    OK(treering_capture_end(allocator, 0));
+    give(scratch);
+    pause_and_check(tag, TREERING_PAUSE_DISCARD);
+    assert_int_equal(held_bytes(), 0);
+    resume_and_check(tag);
+    assert_true(is_mapped(scratch + 20 * MIB));
+}
+
 TEST(a_pause_waits_for_unrecorded_streams_and_for_peers) {
     start(64 * MIB, 0);
     treering_tag tag = tag_named("t");
@@ -440,6 +475,9 @@ int main(void) {
         WITH_HOST(they_do_so_under_queued_work_once_the_device_is_full),
         WITH_HOST(a_resume_takes_the_place_of_free_pages_and_leaves_the_rest),
         WITH_HOST(also_beside_a_graph_if_they_came_after_it_at_addresses_used_before),
+        WITH_HOST(but_first_waits_for_unrecorded_streams_and_for_peers),
+        WITH_HOST(no_zone_makes_way_under_an_unrecorded_stream),
+        WITH_HOST(a_freed_block_that_a_graph_may_use_comes_back),
         WITH_HOST(a_pause_waits_for_unrecorded_streams_and_for_peers),
         WITH_HOST(a_peer_that_is_enabled_during_a_pause_has_access_after_it),
         WITH_HOST(a_graph_replays_in_its_tagged_pool_after_a_cycle),

@@ -17,6 +17,13 @@ void *__wrap_tr_host_alloc(size_t size_bytes) {
     return __real_tr_host_alloc(size_bytes);
 }
 
+static uint64_t host_room_bytes = UINT64_MAX;
+
+uint64_t __wrap_tr_host_room_bytes(const char *root) {
+    (void)root;
+    return host_room_bytes - treering_sim_pinned_bytes();
+}
+
 /* Two tags on two devices, with a view, guards and a pool. */
 static struct {
     char *kept[2], *stitched, *pooled, *remote;
@@ -159,7 +166,19 @@ TEST(a_full_host_says_how_much_it_lacks) {
     assert_filled(block, 600 * MIB - 8192, 1);
 }
 
-TEST(so_does_a_full_device_or_its_limit) {
+TEST(nothing_is_pinned_that_would_get_the_process_killed) {
+    start(1024 * MIB, 0);
+    OK(treering_set_spill_limit(allocator, SIZE_MAX));
+    take_tagged(600 * MIB, tag_named("t"));
+    host_room_bytes = 600 * MIB;
+    FAILS(treering_pause(allocator, 1, 0), TREERING_OUT_OF_HOST_MEMORY, "control group has only");
+    FAILS(try_taking(request_for(590 * MIB, NULL), 0), TREERING_OUT_OF_MEMORY,
+          "control group has only");
+    assert_int_equal(treering_sim_pinned_bytes(), 0);
+    host_room_bytes = UINT64_MAX;
+}
+
+TEST(a_full_device_or_its_limit_says_how_much_it_lacks) {
     build_scene();
     OK(treering_pause(allocator, TREERING_EVERY_TAG, 0));
     char *squatter = take(6 * MIB - 8192);
@@ -184,7 +203,8 @@ int main(void) {
         WITH_HOST(a_resume_is_all_or_nothing),
         WITH_HOST(a_spill_is_all_or_nothing),
         WITH_HOST(a_full_host_says_how_much_it_lacks),
-        WITH_HOST(so_does_a_full_device_or_its_limit),
+        WITH_HOST(nothing_is_pinned_that_would_get_the_process_killed),
+        WITH_HOST(a_full_device_or_its_limit_says_how_much_it_lacks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* Serving requests from the host while the device is full. */
 #include <treering/internal/spill_on_demand.h>
 
+#include "driver.h"
 #include "tagged.h"
 
 /* Returns the block that fills the device. */
@@ -85,6 +86,50 @@ TEST(a_free_does_not_wait_and_a_later_request_returns_the_pages) {
     uint64_t scope_count = treering_sim_call_count("cuCtxGetCurrent");
     give(take(8 * MIB));
     assert_int_equal(treering_sim_call_count("cuCtxGetCurrent"), scope_count);
+}
+
+TEST(they_outlast_work_on_unrecorded_streams_and_on_peers) {
+    start_full(64 * MIB, 0);
+    OK(treering_enable_peer_access(allocator, 0, 1));
+    for (int device = 0; device < 2; device++) {
+        use_device(device);
+        char *spilled = take(8 * MIB);
+        free_under_unrecorded_work(spilled, 8 * MIB);
+        assert_true(is_on_host(spilled));
+        OK(cuCtxSynchronize());
+        give(take(1));
+        assert_false(is_mapped(spilled + 4 * MIB));
+    }
+}
+
+TEST(before_cuda_12_5_the_next_request_waits_for_the_device) {
+    give(start_full(64 * MIB, 0));
+    tr_driver complete = tr_cuda;
+    tr_cuda.cuCtxRecordEvent = NULL;
+    free_under_unrecorded_work(take(40 * MIB), 40 * MIB);
+    assert_int_equal(treering_sim_pinned_bytes(), 40 * MIB);
+    take(2 * MIB);
+    tr_cuda = complete;
+    assert_int_equal(treering_sim_pinned_bytes(), 0);
+}
+
+static tr_driver actual;
+static size_t opened_to_host_bytes;
+
+static CUresult note_grant(CUdeviceptr address, size_t size_bytes, const CUmemAccessDesc *access,
+                           size_t count) {
+    opened_to_host_bytes +=
+        access->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA ? size_bytes : 0;
+    return actual.cuMemSetAccess(address, size_bytes, access, count);
+}
+
+TEST(host_pages_are_opened_to_the_processor) {
+    start_full(64 * MIB, 0);
+    actual = tr_cuda;
+    tr_cuda.cuMemSetAccess = note_grant;
+    take(8 * MIB);
+    tr_cuda = actual;
+    assert_int_equal(opened_to_host_bytes, 8 * MIB);
 }
 
 TEST(the_limit_counts_freed_pages_only_until_they_can_be_waited_for) {
@@ -172,6 +217,9 @@ int main(void) {
         WITH_HOST(spilled_blocks_are_counted_apart_from_the_device),
         WITH_HOST(small_blocks_share_a_host_page),
         WITH_HOST(a_free_does_not_wait_and_a_later_request_returns_the_pages),
+        WITH_HOST(they_outlast_work_on_unrecorded_streams_and_on_peers),
+        WITH_HOST(before_cuda_12_5_the_next_request_waits_for_the_device),
+        WITH_HOST(host_pages_are_opened_to_the_processor),
         WITH_HOST(the_limit_counts_freed_pages_only_until_they_can_be_waited_for),
         WITH_HOST(one_limit_covers_every_device),
         WITH_HOST(a_driver_without_host_pages_or_a_full_host_is_named),

@@ -183,6 +183,7 @@ static void start_three_devices(void) {
     treering_sim_config config = treering_sim_default_config();
     config.capacity_bytes = SIZE + 2 * MIB;
     config.device_count = 3;
+    config.peer_access = true;
     start_with(config, 0);
     use_device(1);
     ledger = treering_allocator_ledger(allocator);
@@ -314,6 +315,42 @@ TEST(or_a_resume_frees_it) {
     pause_and_resume();
 }
 
+static bool allocates_on_device_2(void) {
+    void *block = NULL;
+    return !treering_alloc(allocator, 2, 1, NULL, &block);
+}
+
+static void allocate_on_another_thread(void) {
+    run_on_another_thread(&(errand){.name = "allocates", .run = allocates_on_device_2});
+}
+
+TEST(a_pause_does_not_hold_its_device_while_it_waits_for_a_peer) {
+    start_three_devices();
+    OK(treering_enable_peer_access(allocator, 2, 1));
+    serve_tagged(on_device(2, MIB, NULL), tag_named("t"));
+    meanwhile = allocate_on_another_thread;
+    tr_cuda.cuCtxSynchronize = stalled_synchronize;
+    pause_and_resume();
+}
+
+static void begin_capture_on_device_1(void) {
+    OK(treering_capture_begin(allocator, 1));
+}
+
+static void skip_one_call(void) {
+    meanwhile = begin_capture_on_device_1;
+}
+
+TEST(and_is_refused_if_a_capture_begins_on_a_device_that_it_has_saved) {
+    start_three_devices();
+    serve_tagged(on_device(1, MIB, NULL), tag_named("t"));
+    serve_tagged(on_device(2, MIB, NULL), tag_named("t"));
+    meanwhile = skip_one_call;
+    tr_cuda.cuCtxSynchronize = stalled_synchronize;
+    FAILS(treering_pause(allocator, tag_named("t"), 0), TREERING_BUSY, "captured on device 1");
+    OK(treering_capture_end(allocator, 1));
+}
+
 static void tick_on_another_thread(void) {
     run_on_another_thread(&(errand){.name = "ticks", .run = ticks});
 }
@@ -403,6 +440,8 @@ int main(void) {
         STALLED(or_pins_host_memory),
         STALLED(or_copies_to_it),
         STALLED(or_a_resume_frees_it),
+        STALLED(a_pause_does_not_hold_its_device_while_it_waits_for_a_peer),
+        STALLED(and_is_refused_if_a_capture_begins_on_a_device_that_it_has_saved),
         STALLED(or_a_new_device_is_probed),
         STALLED(but_a_capture_waits_for_a_heap_that_is_synchronising_its_device),
         STALLED(a_request_is_not_refused_for_a_capture_that_has_ended_meanwhile),
