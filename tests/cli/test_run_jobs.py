@@ -70,7 +70,7 @@ def test_a_script_that_needs_values_is_told_so(run_script):
     source = """
         import torch
         import treering
-        scores = torch.rand(100, device="cuda")
+        scores = torch.rand(1 << 20, device="cuda")
         print(scores, scores.mean())
         print(int(treering.report()["needed_values"]))
         best = scores[scores > 0.5][0]

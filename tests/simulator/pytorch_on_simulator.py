@@ -9,7 +9,6 @@ import threading
 import traceback
 
 import torch
-import torch.cuda.comm
 from torch import nn
 from torch.nn import functional
 
@@ -180,13 +179,6 @@ def see_a_graph_replay():
     source.copy_(torch.tensor([1.0, 2.0, 3.0]))
     graph.replay()
     return copy.tolist()
-
-
-def see_nccl_refuse():
-    try:
-        torch.cuda.comm.broadcast(blank(4), [0, 1])
-    except RuntimeError as error:
-        return str(error)
 
 
 def receive(queue, done):

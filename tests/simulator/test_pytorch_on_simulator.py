@@ -90,8 +90,3 @@ def test_counters_follow_whichever_allocator_runs(runs):
 
 def test_another_process_shares_a_tensor_and_pays_for_its_context(runs):
     assert runs["native"].json["another_process"] == [True, 400 * MIB]
-
-
-def test_nccl_fails_and_names_the_way_round(runs):
-    assert "NCCL Error" in runs["native"].json["nccl_refuse"]
-    assert 'use init_process_group("gloo")' in runs["native"].stderr

@@ -33,6 +33,7 @@ from treering.reports.writing import SaveSchedule, write_own
 if TYPE_CHECKING:
     from treering.plugin import Backend
 
+_VALUES = "Following tensor values"
 _COUNTING = "Counting steps"
 _JUDGING = "Judging growth"
 _SPILLS = "Following spills"
@@ -67,8 +68,8 @@ class Session:
         self._spills: spills.SpillWatch | None = None
         self._sigterm: SigtermHandler | None = None
         if simulation.active():
-            with self._failures.guard("Telling whether tensor values are needed"):
-                tensor_values.excuse_printing()
+            with self._failures.guard(_VALUES):
+                tensor_values.start()
 
     @contextlib.contextmanager
     def _exclusive(self) -> Iterator[None]:
@@ -208,7 +209,8 @@ class Session:
             if is_asked_for:
                 self._follow_spills()
             report, review, guard = reporting.empty_report(), self._review, self._failures.guard
-            report["needed_values"] = tensor_values.were_needed()
+            with guard(_VALUES):
+                tensor_values.add_to(report)
             report["generations"] = self._clock.generation
             report["ticks"] = list(self._clock.sources)
             with guard("Reading the notes of DataLoader workers"):

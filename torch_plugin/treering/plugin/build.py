@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import cast
@@ -29,11 +30,30 @@ from treering.plugin import toolchain
 from treering.plugin.shim import Shim
 from treering.plugin.toolchain import ShimUnavailable, compile_flags, link_flags
 
-__all__ = ["ShimUnavailable", "build", "compile_flags", "link_flags", "load"]
+__all__ = [
+    "Extension",
+    "ShimUnavailable",
+    "build",
+    "compile_flags",
+    "link_flags",
+    "load",
+    "load_extension",
+]
 
-_MODULE = "_treering_shim"
 _FOLDERS_WITH_PYTHON = ("diagnosis", "python")
 _FAILED_LOG = "_TREERING_FAILED_SHIM_LOG"
+
+
+@dataclass(frozen=True)
+class Extension:
+    """C++ that becomes the Python module `_treering_NAME`."""
+
+    name: str
+    root: Path
+    units: list[list[Path]]
+    """Each is compiled as one file."""
+    shared_headers: tuple[Path, ...] = ()
+    libraries: tuple[str, ...] = ()
 
 
 def _digest(parts: Iterable[str | Path]) -> str:
@@ -45,15 +65,14 @@ def _digest(parts: Iterable[str | Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _key(sources: Iterable[Path]) -> str:
+def _key(extension: Extension, sources: Iterable[Path]) -> str:
     # conda-forge's builds of one release share a version, and have no commit.
     build = Path(torch.__file__).with_name("lib") / "libc10_cuda.so"
     size_bytes = build.stat().st_size if build.is_file() else 0
     versions = (torch.__version__, torch.version.git_version, torch.version.cuda, size_bytes)
     platform = (sysconfig.get_config_var("SOABI"), os.confstr("CS_GNU_LIBC_VERSION"))
-    shared = sorted(toolchain.HEADERS.rglob("*.h"))
-    shared += (path for path in _units()[1] if path.suffix == ".h")
-    return _digest([*map(str, versions + platform), Path(toolchain.__file__), *shared, *sources])
+    shared = Path(toolchain.__file__), *extension.shared_headers
+    return _digest([*map(str, versions + platform), *shared, *sources])
 
 
 def _compiler_key(compiler: list[str]) -> str:
@@ -61,19 +80,16 @@ def _compiler_key(compiler: list[str]) -> str:
     return _digest([*compiler, str(program.st_size), str(program.st_mtime)])[:8]
 
 
-def _all_sources() -> list[Path]:
-    return sorted(path for path in toolchain.SOURCES.rglob("*") if path.suffix in (".cpp", ".h"))
-
-
-def _units() -> list[list[Path]]:
+def _shim() -> Extension:
     """Nearly all the time goes into headers, so there are two units: with Python's and without."""
     with_python, without = [], []
-    for path in _all_sources():
+    for path in sorted(p for p in toolchain.SOURCES.rglob("*") if p.suffix in (".cpp", ".h")):
         if path.relative_to(toolchain.SOURCES).parts[0] in _FOLDERS_WITH_PYTHON:
             with_python.append(path)
         else:
             without.append(path)
-    return [with_python, without]
+    shared = sorted(toolchain.HEADERS.rglob("*.h")) + [p for p in without if p.suffix == ".h"]
+    return Extension("shim", toolchain.SOURCES, [with_python, without], tuple(shared))
 
 
 def _run_compiler(command: list[str], log: Path, source: str = "") -> None:
@@ -96,16 +112,16 @@ def _failure(log: Path) -> ShimUnavailable:
     )
 
 
-def _compile(compiler: list[str], library: Path) -> None:
+def _compile(extension: Extension, compiler: list[str], library: Path) -> None:
     log = library.with_suffix(".log")
-    flags = compile_flags()
+    flags = [f"-I{extension.root}", *compile_flags()]
     print_notice(f"compiling for PyTorch {torch.__version__}, once (about 20 s)")
     with tempfile.TemporaryDirectory(dir=library.parent, prefix="building-") as scratch:
 
         def compile_unit(files: list[Path]) -> str:
-            target = library.with_name(f"unit-{_key(files)}-{_compiler_key(compiler)}.o")
+            target = library.with_name(f"unit-{_key(extension, files)}-{_compiler_key(compiler)}.o")
             if not target.is_file():
-                names = (path.relative_to(toolchain.SOURCES) for path in files)
+                names = (path.relative_to(extension.root) for path in files)
                 unit = "".join(f"#include <{name}>\n" for name in names if name.suffix == ".cpp")
                 partial = Path(scratch, target.name)
                 command = [*compiler, *flags, "-c", "-x", "c++", "-", "-o", str(partial)]
@@ -114,13 +130,16 @@ def _compile(compiler: list[str], library: Path) -> None:
             return str(target)
 
         with ThreadPoolExecutor() as pool:
-            objects = list(pool.map(compile_unit, _units()))
+            objects = list(pool.map(compile_unit, extension.units))
         linked = Path(scratch, library.name)
-        _run_compiler([*compiler, *objects, *link_flags(), "-o", str(linked)], log)
+        libraries = [*link_flags(), *extension.libraries]
+        _run_compiler([*compiler, *objects, *libraries, "-o", str(linked)], log)
         _publish(linked, library)
 
 
-def _compile_unless_hopeless(compiler: list[str], library: Path, waiting_since: float) -> None:
+def _compile_unless_hopeless(
+    extension: Extension, compiler: list[str], library: Path, waiting_since: float
+) -> None:
     """Does not repeat the failure of an ancestor, or of the rank that has just held the lock."""
     log = library.with_suffix(".log")
     try:
@@ -128,7 +147,7 @@ def _compile_unless_hopeless(compiler: list[str], library: Path, waiting_since: 
             os.environ.get(_FAILED_LOG) == str(log) or log.stat().st_mtime >= waiting_since
         ):
             raise _failure(log)
-        _compile(compiler, library)
+        _compile(extension, compiler, library)
     except ShimUnavailable:
         os.environ[_FAILED_LOG] = str(log)
         raise
@@ -150,22 +169,22 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _build_in(directory: Path) -> Path:
-    key = _key(_all_sources())
+def _build_in(extension: Extension, directory: Path) -> Path:
+    key = _key(extension, (path for unit in extension.units for path in unit))
     try:
         compiler = toolchain.compiler()
-        library = directory / f"shim-{key}-{_compiler_key(compiler)}.so"
+        library = directory / f"{extension.name}-{key}-{_compiler_key(compiler)}.so"
         if library.is_file():
             return library
         directory.mkdir(parents=True, exist_ok=True)
         waiting_since = time.time()
         with _locked(library.with_suffix(".lock")):
             if not library.is_file():
-                _compile_unless_hopeless(compiler, library, waiting_since)
+                _compile_unless_hopeless(extension, compiler, library, waiting_since)
         return library
     except (ShimUnavailable, OSError):
         # Built ahead of time, with a compiler or headers that this machine lacks.
-        for prebuilt in sorted(directory.glob(f"shim-{key}-*.so")):
+        for prebuilt in sorted(directory.glob(f"{extension.name}-{key}-*.so")):
             return prebuilt
         raise
 
@@ -179,11 +198,11 @@ def _private_temporary_directory() -> Path:
     return directory
 
 
-def build(directory: Path | None = None) -> Path:
+def build(directory: Path | None = None, extension: Extension | None = None) -> Path:
     """Returns the shim in this directory (default: the cache), compiling it if need be."""
     directory = directory or settings.current().cache_dir
     try:
-        return _build_in(directory)
+        return _build_in(extension or _shim(), directory)
     except OSError as error:
         raise ShimUnavailable(
             f"the shim cannot be kept in {directory} ({error.strerror or error}). Set "
@@ -203,20 +222,27 @@ def build_on_c10(source: Path, library: Path) -> None:
         _publish(linked, library)
 
 
-def _build_anywhere() -> Path:
+def _build_anywhere(extension: Extension | None = None) -> Path:
+    extension = extension or _shim()
     try:
-        return _build_in(settings.current().cache_dir)
+        return _build_in(extension, settings.current().cache_dir)
     except OSError:  # a read-only home, or a full one
         with contextlib.suppress(OSError):
-            return _build_in(_private_temporary_directory())
-    return build()
+            return _build_in(extension, _private_temporary_directory())
+    return build(extension=extension)
 
 
-def _import(library: Path) -> ModuleType:
-    loader = importlib.machinery.ExtensionFileLoader(_MODULE, str(library))
-    spec = importlib.machinery.ModuleSpec(_MODULE, loader, origin=str(library))
-    module = importlib.util.module_from_spec(spec)
-    loader.exec_module(module)
+def load_extension(extension: Extension) -> ModuleType:
+    library, name = _build_anywhere(extension), f"_treering_{extension.name}"
+    loader = importlib.machinery.ExtensionFileLoader(name, str(library))
+    spec = importlib.machinery.ModuleSpec(name, loader, origin=str(library))
+    try:
+        module = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+    except ImportError as error:
+        raise ShimUnavailable(
+            f"the shim does not load ({error}). Delete {library} to have it compiled again"
+        ) from None
     return module
 
 
@@ -224,10 +250,4 @@ def _import(library: Path) -> ModuleType:
 def load() -> Shim:
     """The shim. Loading it changes nothing in PyTorch."""
     core.library()
-    library = _build_anywhere()
-    try:
-        return cast(Shim, _import(library))
-    except ImportError as error:
-        raise ShimUnavailable(
-            f"the shim does not load ({error}). Delete {library} to have it compiled again"
-        ) from None
+    return cast(Shim, load_extension(_shim()))

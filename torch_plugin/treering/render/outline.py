@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from treering.base.units import format_size, plural
 from treering.render import off_device, sizing
 from treering.render.sections import Row, Section, Tone
-from treering.reports.schema import Cohort, Finding, Fit, Report, Site
+from treering.reports.schema import Cohort, Finding, Fit, Report, Site, UnknownValue
 
 TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
 
@@ -18,7 +18,7 @@ _UNFINISHED = {
     "sigterm": "was stopped by SIGTERM",
     "stopped": "was stopped by `treering fit`",
 }
-_NO_VALUES = "Simulated kernels compute nothing, so their results read as zero."
+_NO_VALUES = "The simulator computes only small tensors. The others read as zero."
 _USE_A_GPU = "run it on a GPU, without --simulate."
 
 
@@ -164,13 +164,28 @@ def _problems(report: Report) -> Iterator[Section]:
         yield Section(f"Warning: {warning['message']}", "doubtful", rows)
 
 
+def _unknown_value_rows(values: Sequence[UnknownValue]) -> Iterator[Row]:
+    for each in values[:_MOST_SITES]:
+        site = Site(
+            file=each["file"], line=each["line"], function=each["function"], source="", live_bytes=0
+        )
+        inside = f", inside {os.path.basename(each['read_at'])}" if each["in_library"] else ""
+        label = "A size at" if each["decided"] == "size" else "A branch at"
+        yield Row(label, place(site) + inside, source=each["source"])
+    if len(values) > _MOST_SITES:
+        yield Row("", f"and {len(values) - _MOST_SITES} more in the report file")
+
+
 def _values_warning(report: Report) -> Iterator[Section]:
+    decided = list(_unknown_value_rows(report["unknown_values"]))
+    if decided and not report["needed_values"]:
+        yield Section("A library went by values that the simulator cannot know.", "plain", decided)
     if report["needed_values"]:
         why = (
-            f"{_NO_VALUES} Boolean masks, nonzero() and unique() then select nothing, so the "
-            "script may fail, or use less memory than it would."
+            f"{_NO_VALUES} Random ones differ from a GPU's. So the script may fail, take another "
+            "path, or use less memory than it would."
         )
-        rows = [Row("Why", why), Row("Fix", f"To be sure, {_USE_A_GPU}")]
+        rows = [*decided, Row("Why", why), Row("Fix", f"To be sure, {_USE_A_GPU}")]
         yield Section("This script needs real tensor values.", "doubtful", rows)
     elif (
         report["simulated"]

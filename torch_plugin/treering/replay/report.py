@@ -187,6 +187,7 @@ def build(
         "format": schema.FORMAT,
         "simulated": True,
         "needed_values": False,
+        "unknown_values": [],
         "allocator": "treering",
         "fallback_reason": "",
         "command": ["treering", "replay", file],

@@ -201,13 +201,31 @@ class Timeline(TypedDict):
     set-up, and band N ends with generation N * band_generations. Later samples have more bands."""
 
 
+class UnknownValue(TypedDict):
+    """A line at which a value that the simulator could not compute decided something."""
+
+    decided: Literal["size", "branch"]
+    file: str
+    line: int
+    function: str
+    source: str
+    read_at: str
+    """The file and line that read the value from the device."""
+    in_library: bool
+    """Whether the test or size is in a library that this line called, as in `generate`."""
+    count: int
+
+
 class Report(TypedDict):
     """One process's report. Findings and sites come largest first."""
 
     format: int
     simulated: bool
     needed_values: bool
-    """Whether a simulated script ran an operation, such as nonzero, that is sized by values."""
+    """Whether a value that the simulator cannot know sized the result of an operation, such as
+    nonzero, or decided a size or a branch in the script's own code."""
+    unknown_values: list[UnknownValue]
+    """Where such values decided something: the script's own sizes first. At most 20."""
     allocator: str
     fallback_reason: str
     """Why the allocator or mode is not the one asked for, or ""."""

@@ -1,17 +1,165 @@
-"""Whether a simulated script has depended on tensor values, which are never computed."""
+"""Where a simulated script has depended on values that were not computed."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+import linecache
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Literal
 
 from treering import simulation
+from treering.base.errors import TreeringError
+from treering.base.notices import print_notice
+from treering.diagnosis.collect import value_uses
+from treering.diagnosis.collect.value_uses import Position
+from treering.diagnosis.introspect import code_owner
+from treering.diagnosis.introspect.code_owner import CodeOwner
+from treering.plugin import values
 from treering.plugin.torch_private import compiler, tensors
+from treering.reports import schema
 
+_MOST_PLACES = 1000
+_MOST_REPORTED = 20
+_LONGEST_SOURCE = 300
+_READS_BEFORE_A_LOOK = 8
+"""Looking for a loop around a read takes parsing its files."""
+_PATIENCE_S = 10
+"""Before a notice of a loop in which the value decides something."""
+_LONG_PATIENCE_S = 60
+"""Before a notice of any other loop, and before ending one that only the value could end."""
+_MOST_TURNS = 10_000
+"""Of such a loop, since the value may also hold a count that does run out."""
+
+
+def _owner(position: Position) -> CodeOwner:
+    return code_owner.owner_of(position.code.co_filename)
+
+
+def _name(position: Position, line: int | None = None) -> str:
+    return f"{position.code.co_filename}:{line or position.line}"
+
+
+@dataclass
+class _Place:
+    """A stack at which unknown values are read, innermost frame first."""
+
+    stack: tuple[Position, ...]
+    sized_a_result: bool
+    count: int = 0
+    is_announced: bool = False
+
+    @functools.cached_property
+    def uses(self) -> list[value_uses.Uses | None]:
+        found, has_value = [], not self.sized_a_result
+        for depth, position in enumerate(self.stack):
+            file = position.code.co_filename
+            uses = None
+            if has_value or _owner(position) > CodeOwner.RUNTIME:
+                uses = value_uses.uses(file, position, is_read_here=not depth, has_value=has_value)
+            has_value = uses is not None and uses.is_returned
+            found.append(uses)
+        return found
+
+    @functools.cached_property
+    def loops(self) -> list[tuple[int, value_uses.Loop]]:
+        """With their frames' depths. Code of the user's that has no source may be any loop."""
+        found = []
+        for depth, (position, uses) in enumerate(zip(self.stack, self.uses, strict=True)):
+            if uses is None and _owner(position) is CodeOwner.USER:
+                found.append((depth, value_uses.Loop(position.line, hangs_on_value=False)))
+            elif uses and uses.loop and _owner(position) > CodeOwner.RUNTIME:
+                found.append((depth, uses.loop))
+        return found
+
+    @functools.cached_property
+    def read_at(self) -> str:
+        return _name(next((p for p in self.stack if _owner(p) > CodeOwner.RUNTIME), self.stack[0]))
+
+    @functools.cached_property
+    def decisions(self) -> list[tuple[Literal["size", "branch"], Position, bool]]:
+        """What was decided, the line to name, and whether a library decided it on that line's
+        behalf. PyTorch's own tests, as for overflow, are left out: stand-ins are made for them."""
+        responsible = max(self.stack, key=_owner)
+        if self.sized_a_result:
+            return [("size", responsible, False)]
+        found = []
+        for position, uses in zip(self.stack, self.uses, strict=True):
+            for decided, line in uses.decisions if uses else ():
+                if _owner(position) is CodeOwner.USER:
+                    found.append((decided, position._replace(line=line), False))
+                elif _owner(position) is CodeOwner.LIBRARY:
+                    found.append((decided, responsible, True))
+        return found
+
+
+class _Stay:
+    """Marks one call of a function, as its frame's trace function, which does nothing.
+
+    Keeping the frame itself would keep its tensors.
+    """
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.reads: dict[int, int] = {}
+
+    def __call__(self, *event: Any) -> "_Stay":
+        return self
+
+
+_places: dict[tuple[tuple[Position, ...], bool], _Place] = {}
+_is_computing = False
 _kernels_run_to_print = 0
 
 
-def were_needed() -> bool:
-    return simulation.active() and simulation.value_dependent_kernel_count() > _kernels_run_to_print
+def _watch_loop(place: _Place, frame: FrameType, loop: value_uses.Loop) -> None:
+    if frame.f_trace is None:
+        frame.f_trace = _Stay()
+    stay = frame.f_trace
+    if not isinstance(stay, _Stay):  # a debugger's
+        return
+    reads = stay.reads[id(place)] = stay.reads.get(id(place), 0) + 1
+    seconds = time.monotonic() - stay.began
+    is_stuck = loop.hangs_on_value and (reads >= _MOST_TURNS or seconds >= _LONG_PATIENCE_S)
+    is_long = seconds >= (_PATIENCE_S if place.decisions else _LONG_PATIENCE_S)
+    if not is_stuck and (place.is_announced or not is_long):
+        return
+    facts = (
+        f"the loop at {frame.f_code.co_filename}:{loop.line} has run for {seconds:.0f} s, and has "
+        f"read a value that the simulator cannot know {reads:,} times, at {place.read_at}"
+    )
+    remedy = "Give the loop a greatest number of turns, or run it on a GPU"
+    if is_stuck:
+        raise TreeringError(f"{facts}. Nothing else can end it. {remedy}.")
+    place.is_announced = True
+    print_notice(f"{facts}. If it waits for that value, it will never end. {remedy}")
+
+
+def _job_frames(caller: FrameType | None) -> list[FrameType]:
+    """The backward pass runs on threads without frames, on behalf of the main one."""
+    main = threading.main_thread().ident or 0
+    return code_owner.stack(caller or sys._current_frames().get(main))[::-1]
+
+
+def _note_unknown(sized_a_result: bool) -> None:
+    caller = sys._getframe().f_back
+    frames = _job_frames(caller) if caller or sized_a_result else []
+    if not frames or any(tensors.is_printing(frame) for frame in frames):
+        return
+    key = (
+        tuple(Position(each.f_code, each.f_lasti, each.f_lineno) for each in frames),
+        sized_a_result,
+    )
+    place = _places.get(key)
+    if place is None:
+        if len(_places) >= _MOST_PLACES and not sized_a_result:
+            return
+        place = _places[key] = _Place(*key)
+    place.count += 1
+    for depth, loop in place.loops if place.count > _READS_BEFORE_A_LOOK else ():
+        _watch_loop(place, frames[depth], loop)
 
 
 def _uncounted(choose_digits: Callable[..., None]) -> Callable[..., None]:
@@ -26,6 +174,40 @@ def _uncounted(choose_digits: Callable[..., None]) -> Callable[..., None]:
     return choose_digits_uncounted
 
 
-def excuse_printing() -> None:
-    """PyTorch chooses a tensor's digits with a mask, but the script does not depend on it."""
-    tensors.wrap_choice_of_digits(_uncounted)
+def start() -> None:
+    """For a simulated job: has small tensors computed, and notes where that is not enough."""
+    global _is_computing
+    compiler.hide(_note_unknown)
+    _is_computing = values.start(_note_unknown)
+    if not _is_computing:
+        # PyTorch chooses a tensor's digits with a mask, but the script does not depend on it.
+        tensors.wrap_choice_of_digits(_uncounted)
+
+
+def _all_decisions() -> Iterator[schema.UnknownValue]:
+    for place in list(_places.values()):
+        for decided, position, in_library in dict.fromkeys(place.decisions):
+            file = position.code.co_filename
+            yield schema.UnknownValue(
+                decided=decided,
+                file=file,
+                line=position.line,
+                function=position.code.co_name,
+                source=linecache.getline(file, position.line).strip()[:_LONGEST_SOURCE],
+                read_at=place.read_at,
+                in_library=in_library,
+                count=place.count,
+            )
+
+
+def add_to(report: schema.Report) -> None:
+    merged: dict[tuple[bool, bool, str, int], schema.UnknownValue] = {}
+    for each in _all_decisions():
+        rank = each["in_library"], each["decided"] != "size", each["file"], each["line"]
+        if merged.setdefault(rank, each) is not each:
+            merged[rank]["count"] += each["count"]
+    report["unknown_values"] = [merged[rank] for rank in sorted(merged)[:_MOST_REPORTED]]
+    if _is_computing:
+        report["needed_values"] = any(not each["in_library"] for each in merged.values())
+    elif simulation.active():
+        report["needed_values"] = simulation.value_dependent_kernel_count() > _kernels_run_to_print

@@ -33,6 +33,7 @@ def empty_report() -> schema.Report:
         format=schema.FORMAT,
         simulated=simulation.active(),
         needed_values=False,
+        unknown_values=[],
         allocator=settings.current().allocator,
         fallback_reason="",
         command=list(map(str, sys.argv)),

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -43,6 +44,10 @@ def wrap_receiving(wrap: Wrap) -> None:
     """Around the function that opens such a handle."""
     opener = staticmethod(wrap(torch.UntypedStorage._new_shared_cuda))
     torch.UntypedStorage._new_shared_cuda = opener  # type: ignore[method-assign]
+
+
+def is_printing(frame: FrameType) -> bool:
+    return frame.f_globals is vars(_tensor_str)
 
 
 def wrap_choice_of_digits(wrap: Wrap) -> None:

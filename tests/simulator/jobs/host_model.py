@@ -1,0 +1,34 @@
+"""Builds, converts, loads and moves a model of 1.5 GiB on the host. Prints what that took."""
+
+import json
+import resource
+
+import torch
+from torch import nn
+
+WIDTH, LAYERS = 2048, 96
+
+
+def build(layers):
+    return nn.Sequential(*(nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(layers)))
+
+
+torch.save({"weights": torch.ones(5, WIDTH, WIDTH)}, "checkpoint.pt")
+before_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+model = build(LAYERS)
+weights = torch.load("checkpoint.pt")["weights"]
+model.load_state_dict({f"{layer}.weight": weights[layer % 5] for layer in range(LAYERS)})
+model = model.bfloat16().cuda()
+with open("/proc/self/maps") as maps:
+    is_mapped = "checkpoint.pt" in maps.read()
+seen = {
+    "on_device_bytes": torch.cuda.memory_allocated(),
+    "host_growth_bytes": (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before_kib) << 10,
+    "checkpoint_is_mapped": is_mapped,
+    "small": torch.arange(4.0).half().cuda().sum().item(),
+}
+try:
+    kept = [torch.ones(WIDTH, WIDTH) for _ in range(LAYERS)]
+except RuntimeError as error:
+    seen["error"] = str(error)
+print(json.dumps(seen))

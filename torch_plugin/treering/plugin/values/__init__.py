@@ -1,0 +1,85 @@
+"""Gives a simulated job's small tensors their values, by way of the C++ in this folder.
+
+It is compiled apart from the shim, and only for a simulated job.
+"""
+
+import contextlib
+import functools
+import os
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from treering import simulation
+from treering.base.notices import say_once
+from treering.base.units import format_size
+from treering.plugin import build
+
+_FOLDER = Path(__file__).parent
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def extension() -> build.Extension:
+    sources = sorted(path for path in _FOLDER.iterdir() if path.suffix in (".cpp", ".h"))
+    return build.Extension("values", _FOLDER, [sources], libraries=("-ltorch_cpu",))
+
+
+def _machine_bytes() -> int:
+    if given := os.environ.get("_TREERING_SIM_HOST_BYTES"):
+        return int(given)
+    limits = [psutil.virtual_memory().total]
+    for name in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits)
+
+
+def _announce_weights_left_out() -> None:
+    say_once(
+        "to spare this machine's memory, large tensors on the host are from now on not "
+        "initialised, converted or uploaded, and read as zero. Their sizes stay the same"
+    )
+
+
+def _map_checkpoints_above(size_bytes: int) -> None:
+    """The pages of a mapped file take no room for long."""
+    load = torch.load
+
+    @functools.wraps(load)
+    def load_mapped(f: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_archive = isinstance(f, str | os.PathLike) and zipfile.is_zipfile(f)
+        if is_archive and os.path.getsize(f) > size_bytes and keywords.get("mmap") is None:
+            keywords["mmap"] = True
+        return load(f, *arguments, **keywords)
+
+    torch.load = load_mapped
+
+
+def start(on_unknown: Callable[[bool], None]) -> bool:
+    """Returns whether values are computed from now on.
+
+    `on_unknown` is called inside each operation that reads an unknown value to the host, with
+    whether that value is the size of a result. The operation raises what it raises.
+    """
+    if not simulation.active() or os.environ.get("_TREERING_SIM_VALUES") == "0":
+        return False
+    try:
+        module = build.load_extension(extension())
+    except build.ShimUnavailable as error:
+        say_once(f"every simulated kernel's result reads as zero, because {error}")
+        return False
+    module.compute_small_results(on_unknown)
+    machine_bytes = _machine_bytes()
+    advice = (
+        f"treering: the job has nearly filled this machine's {format_size(machine_bytes)} of host "
+        "memory. A simulated device needs almost none: build the model under `with "
+        'torch.device("cuda"):`, and read checkpoints with `torch.load(..., mmap=True)`, or not '
+        "at all, since the sizes do not depend on them"
+    )
+    module.spare_host_memory(machine_bytes, _announce_weights_left_out, advice)
+    _map_checkpoints_above(machine_bytes // 16)
+    return True

@@ -1,0 +1,58 @@
+// One call of an operator on the simulated device, computed with PyTorch's kernel for the host.
+//
+// Results are known if all inputs are. Otherwise they are computed all the same, from stand-ins,
+// and stay unknown: a loop that ends at an unknown token or a known length must still end.
+#pragma once
+
+#include "operator.h"
+#include "view.h"
+
+namespace treering::values {
+
+class Call {
+  public:
+    Call(const Operator &op, at::ArrayRef<c10::IValue> arguments);
+
+    // Before the device's kernel runs.
+    void keep_inputs_that_it_changes();
+    // What the kernel of an operator that `counts` is about to find, if that can be computed.
+    std::optional<int64_t> count();
+
+    // After it has run. Gives the results their values, or marks them as unknown.
+    void finish(at::ArrayRef<c10::IValue> returned);
+
+  private:
+    struct Operand {
+        View view;
+        Operator::Role role;
+        bool is_learned;  // autograd follows it
+        bool is_parameter;
+        Summary summary;
+        std::optional<Contents> before;
+    };
+    struct Replay;
+
+    void find_operands();
+    void find_results(at::ArrayRef<c10::IValue> returned);
+    void leave_to_replay();
+    void compute(bool is_replay);
+    bool compute_if_affordable();
+    bool summarise_inputs();
+    int64_t most_floats(bool known) const;
+    bool is_small(int64_t most_floats) const;
+    bool compute_elements(bool known);
+    bool compute_from_repeated_values(bool known);
+    bool choose_indices(bool goes_by_scores) const;
+    // The results, in the order of `results_`. Takes a tensor for each of `operands_`.
+    std::vector<at::Tensor> run_on_host(std::vector<at::Tensor> operands) const;
+    const c10::IValue *argument(const char *name) const;
+
+    const Operator &op_;
+    c10::SmallVector<c10::IValue, 6> arguments_;
+    c10::SmallVector<Operand, 3> operands_;  // the arguments' tensors on the device, in order
+    c10::SmallVector<View, 1> results_;      // those that it writes, then those that it returns
+    std::vector<std::pair<const c10::TensorImpl *, Contents>> kept_;
+    std::optional<c10::Device> device_;
+};
+
+}  // namespace treering::values

@@ -1,0 +1,126 @@
+#include "host_weights.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+#include <fstream>
+
+#include "operator.h"
+
+namespace treering::values {
+namespace {
+
+constexpr uint64_t LARGE_BYTES = 4 << 20;
+// Drawing is also slow, so it stops here however large the machine is.
+constexpr uint64_t MOST_DRAWN_BYTES = uint64_t{2} << 30;
+
+struct Host {
+    uint64_t machine_bytes;
+    std::function<void()> on_first;
+    std::string advice;
+    std::atomic<bool> leaves_out_weights{false};
+};
+Host *host = nullptr;
+
+uint64_t page_bytes() {
+    return static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+}
+
+// Without the pages of files, which the kernel can take back.
+uint64_t resident_bytes() {
+    uint64_t size = 0;
+    uint64_t resident = 0;
+    uint64_t of_files = 0;
+    std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
+    return (resident - of_files) * page_bytes();
+}
+
+bool is_large(const at::Tensor &tensor) {
+    return tensor.is_cpu() && tensor.layout() == at::kStrided && tensor.nbytes() >= LARGE_BYTES &&
+           tensor.is_non_overlapping_and_dense();
+}
+
+bool has_outgrown(uint64_t limit_bytes) {
+    const bool has = resident_bytes() > std::min(limit_bytes, host->machine_bytes / 4);
+    if (has && !host->leaves_out_weights.exchange(true)) {
+        host->on_first();
+    }
+    return has;
+}
+
+bool is_left_out(const at::Tensor &tensor, uint64_t limit_bytes) {
+    return is_large(tensor) && tensor.is_floating_point() &&
+           (host->leaves_out_weights || has_outgrown(limit_bytes));
+}
+
+void give_back_pages(const at::Tensor &tensor) {
+    char *start = static_cast<char *>(tensor.mutable_data_ptr());
+    const uint64_t head = -reinterpret_cast<uint64_t>(start) % page_bytes();
+    const uint64_t body = (tensor.nbytes() - head) / page_bytes() * page_bytes();
+    std::memset(start, 0, head);
+    madvise(start + head, body, MADV_DONTNEED);
+    std::memset(start + head + body, 0, tensor.nbytes() - head - body);
+}
+
+void run_unless_left_out(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack &stack) {
+    const at::Tensor &written = torch::jit::peek(stack, 0, op.roles.size()).toTensor();
+    if (is_left_out(written, op.is_random ? MOST_DRAWN_BYTES : UINT64_MAX)) {
+        give_back_pages(written);
+        torch::jit::drop(stack, op.roles.size() - 1);
+    } else {
+        op.kernel.callBoxed(op.handle, keys, &stack);
+    }
+}
+
+// The kernel would end the process without a word.
+class GuardedAllocator final : public c10::Allocator {
+  public:
+    c10::DataPtr allocate(size_t size_bytes) override {
+        TORCH_CHECK(size_bytes < LARGE_BYTES || resident_bytes() < host->machine_bytes / 5 * 4,
+                    host->advice);
+        return inner_->allocate(size_bytes);
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override {
+        return inner_->raw_deleter();
+    }
+
+    void copy_data(void *to, const void *from, size_t size_bytes) const override {
+        inner_->copy_data(to, from, size_bytes);
+    }
+
+  private:
+    c10::Allocator *inner_ = c10::GetCPUAllocator();
+};
+
+}  // namespace
+
+void spare_host_memory(uint64_t machine_bytes, std::function<void()> on_first, std::string advice) {
+    host = new Host{machine_bytes, std::move(on_first), std::move(advice)};  // outlives Python
+    c10::SetCPUAllocator(new GuardedAllocator);
+    for (const char *name : {"aten::normal_", "aten::uniform_", "aten::copy_"}) {
+        intercept(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""), c10::DispatchKey::CPU,
+                  run_unless_left_out);
+    }
+}
+
+bool leave_out_of_upload(c10::IValue &source) {
+    const at::Tensor &tensor = source.toTensor();
+    // A checkpoint's weights may travel as plain bytes.
+    if (host == nullptr || !is_large(tensor) ||
+        !(is_left_out(tensor, UINT64_MAX) || has_outgrown(UINT64_MAX)) || tensor.is_pinned()) {
+        return false;
+    }
+    const Unobserved unobserved;
+    const at::Tensor zeros(
+        at::detail::empty_strided_cpu(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+    give_back_pages(zeros);
+    source = zeros;
+    return true;
+}
+
+}  // namespace treering::values
