@@ -120,11 +120,11 @@ class Training:
         loss.backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.losses.append(loss.item().hex())
+        self.losses.append(float(loss.item()).hex())
 
     def evaluate(self) -> None:
         self._graph.replay()
-        self.losses.append(self._held_out_loss.item().hex())
+        self.losses.append(float(self._held_out_loss.item()).hex())
 
 
 def train(
