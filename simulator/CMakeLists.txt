@@ -47,7 +47,6 @@ add_library(treering_simulator SHARED
   libraries/runtime_memory.c
   libraries/runtime_properties.c
   libraries/runtime_streams.c
-  libraries/tensor_addresses.c
   libraries/unsupported.c
   nccl/arithmetic.c
   nccl/buffers.c

@@ -8,8 +8,6 @@
 
 static sim_ranges labels; /* Each value is a text. */
 
-static atomic_uint labels_added;
-
 static struct {
     CUresult error;
     char text[256];
@@ -18,30 +16,20 @@ static struct {
 static _Thread_local struct {
     uint64_t addresses[SIM_MAX_OPERANDS];
     unsigned count;
-    unsigned labels_added; /* An address that was taken before a pause was not taken to touch it. */
 } noted;
 
-static void drop_stale_notes(void) {
-    unsigned added = atomic_load_explicit(&labels_added, memory_order_relaxed);
-    noted.count = noted.labels_added == added ? noted.count : 0;
-    noted.labels_added = added;
-}
-
-void sim_note_operand(uint64_t address) {
-    if (sim_is_device_address(address)) {
-        drop_stale_notes();
+void treering_sim_note_operand(uint64_t address) {
+    if (address) {
         noted.addresses[noted.count++ % SIM_MAX_OPERANDS] = address;
+    } else {
+        noted.count = 0;
     }
 }
 
 void sim_take_operands(sim_work *work) {
-    drop_stale_notes();
-    /* A reduction clears its scratch memory between taking its addresses and launching. */
-    if (noted.count > 0 && (work->kind != SIM_FILL || work->on_device)) {
-        memcpy(work->operands, noted.addresses,
-               sim_min(noted.count, SIM_MAX_OPERANDS) * sizeof *noted.addresses);
-        noted.count = 0;
-    }
+    memcpy(work->operands, noted.addresses,
+           sim_min(noted.count, SIM_MAX_OPERANDS) * sizeof *noted.addresses);
+    noted.count = 0;
 }
 
 static void remove_label(const sim_range *label) {
@@ -55,7 +43,6 @@ void treering_sim_label(uint64_t address, uint64_t size_bytes, const char *text)
          (old = sim_ranges_overlap(&labels, address, address + size_bytes));) {
         remove_label(old);
     }
-    labels_added++;
     size_t text_bytes = strlen(text) + 1;
     sim_ranges_insert(&labels, address, address + size_bytes,
                       memcpy(sim_allocate_zeroed(text_bytes), text, text_bytes));
@@ -95,7 +82,7 @@ CUresult sim_check_labels(const sim_work *work) {
     refusal.error = CUDA_SUCCESS;
     if (work->kind == SIM_FILL || work->kind == SIM_COPY) {
         SIM_TRY(check_address(work->source, work->on_device));
-        return check_address(work->destination, work->on_device);
+        SIM_TRY(check_address(work->destination, work->on_device));
     }
     for (size_t index = 0; index < SIM_MAX_OPERANDS; index++) {
         SIM_TRY(check_address(work->operands[index], true));

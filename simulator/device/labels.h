@@ -1,16 +1,10 @@
-/* Refuses work that touches a labelled address while nothing is mapped there.
- *
- * A kernel's arguments mean nothing to the simulator. But a library takes a tensor's address just
- * before it launches a kernel on it, so addresses that a thread has noted count as touched by the
- * next work that it submits. Only a label makes such a guess an error. */
+/* Refuses work that touches a labelled address while nothing is mapped there. */
 #ifndef SIM_LABELS_H
 #define SIM_LABELS_H
 
 #include "device/work.h"
 #include "treering/simulator_labels.h"
 
-/* Needs no lock. */
-void sim_note_operand(uint64_t address);
 /* Gives the work what this thread has noted, and starts afresh. */
 void sim_take_operands(sim_work *work);
 

@@ -23,7 +23,7 @@ typedef struct {
     uint64_t pattern; /* The first eight bytes of a fill, which repeat. */
     CUhostFn function;
     void *argument;
-    uint64_t operands[SIM_MAX_OPERANDS]; /* Addresses that a kernel seems to use; see labels.h. */
+    uint64_t operands[SIM_MAX_OPERANDS]; /* Addresses that a kernel uses; see labels.h. */
 } sim_work;
 
 /* `count` copies of the low `value_bytes` of `value`, which is 1, 2, 4 or 8. */

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import resource
 import threading
 
 import torch
@@ -253,6 +254,23 @@ def check_what_pytorch_keeps_for_everyone_is_not_paused():
     graph.replay()
 
 
+def check_autocast_keeps_no_paused_cast():
+    layer, inputs = torch.nn.Linear(512, 512).cuda(), torch.zeros(8, 512, device="cuda")
+    with torch.autocast("cuda"):
+        with treering.tag("a"):
+            layer(inputs)
+        treering.pause("a", keep=False)
+        assert paused_bytes() == 0
+        layer(inputs)
+
+
+def check_keeping_a_filled_device_costs_the_simulating_machine_little():
+    with treering.tag("a"):
+        _kept = [block(7 * GIB, f"cuda:{device}").fill_(1) for device in (0, 1)]
+    treering.pause()
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * MIB  # in KiB
+
+
 def check_a_copy_of_a_paused_tensor_names_the_tag():
     with treering.tag("kv"):
         tensor = numbers(1000)
@@ -289,6 +307,15 @@ def check_a_reduction_of_a_paused_tensor_names_the_tag():
 
 def check_a_softmax_of_a_paused_tensor_names_the_tag():
     touching(lambda tensor: tensor.softmax(1))
+
+
+def check_concatenating_a_paused_tensor_names_the_tag():
+    touching(lambda tensor: torch.cat([tensor, tensor]))
+
+
+def check_attending_to_a_paused_tensor_names_the_tag():
+    attention = torch.nn.functional.scaled_dot_product_attention
+    touching(lambda tensor: attention(*[tensor.view(1, 8, -1, 64)] * 3))
 
 
 def check_a_product_of_a_paused_tensor_names_the_tag():

@@ -56,7 +56,7 @@ def rare_spike(run_script):
 def test_two_phases_take_turns_on_a_device_too_small_for_both(taking_turns):
     assert taking_turns.json["same_addresses"]
     assert taking_turns.json["intact"]
-    assert taking_turns.json["freed_gib"] > 7.9
+    assert taking_turns.json["freed_gib"] > 7  # the rest is the trainer's cache
     assert taking_turns.report["memory"]["peak_paused_bytes"] == 6 * GIB + 64 * MIB
     assert re.search(r"Paused +up to 6.1 GiB", taking_turns.stderr)
 

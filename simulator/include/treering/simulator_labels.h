@@ -15,6 +15,11 @@ TREERING_SIM_API void treering_sim_label(uint64_t address, uint64_t size_bytes, 
 /* Removes every label that has this text. */
 TREERING_SIM_API void treering_sim_remove_labels(const char *text);
 
+/* A kernel's arguments mean nothing to the simulator. The addresses that a thread has noted count
+ * as touched by the next work that it submits, now or in each replay. Only a label makes that an
+ * error. 0 withdraws the notes. */
+TREERING_SIM_API void treering_sim_note_operand(uint64_t address);
+
 #ifdef __cplusplus
 }
 #endif

@@ -155,6 +155,7 @@ def pause(name: str | None, keep: bool) -> None:
         # Beforehand, because a paused pool's free memory, which its graphs use, is not listed.
         spans = off_device.spans(shim) if simulation.active() else []
         _check(shim.pause(number, bool(keep)), "pause", name)
+        torch.clear_autocast_cache()  # Its casts of weights may have had the tag.
         for each in {span.tag for span in spans if span.tag and number in (span.tag, _EVERY_TAG)}:
             ranges = ((span.address, span.size_bytes) for span in spans if span.tag == each)
             labels.add(allocator.tag_name(each) or "", ranges)

@@ -92,6 +92,16 @@ void Call::keep_inputs_that_it_changes() {
     }
 }
 
+void Call::announce_operands() const {
+    for (const c10::IValue &value : arguments_) {
+        visit_device_tensors(value, [](const at::Tensor &tensor) {
+            if (tensor.numel() > 0 && tensor.has_storage() && tensor.storage().data() != nullptr) {
+                treering_sim_note_operand(reinterpret_cast<uintptr_t>(tensor.const_data_ptr()));
+            }
+        });
+    }
+}
+
 std::optional<int64_t> Call::count() {
     find_operands();
     const View &input = operands_[0].view;

@@ -15,6 +15,8 @@ class Call {
 
     // Before the device's kernel runs.
     void keep_inputs_that_it_changes();
+    // So that the kernel faults if one is paused.
+    void announce_operands() const;
     // What the kernel of an operator that `counts` is about to find, if that can be computed.
     std::optional<int64_t> count();
 

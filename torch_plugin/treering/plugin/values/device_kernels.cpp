@@ -25,6 +25,8 @@ class Running {
         innermost_ = caller_;
         if (caller_ != nullptr) {
             caller_->settled_kernels_ += treering_sim_idle_kernel_count() - first_kernel_;
+        } else {
+            treering_sim_note_operand(0);  // it may have launched nothing
         }
     }
 
@@ -53,6 +55,7 @@ void run(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack &stack)
     const Running running(op);
     Call call(op, torch::jit::last(stack, op.roles.size()));
     call.keep_inputs_that_it_changes();
+    call.announce_operands();
     op.kernel.callBoxed(op.handle, keys, &stack);
     if (running.has_idle_kernels()) {
         call.finish(torch::jit::last(stack, op.handle.schema().returns().size()));

@@ -1,4 +1,4 @@
-// Mirrors the simulator's treering/simulator_values.h, which describes these and is not installed.
+// Mirrors the simulator's simulator_values.h and simulator_labels.h, which are not installed.
 #pragma once
 
 #include <cstddef>
@@ -30,5 +30,6 @@ void treering_sim_forget_values(uint64_t address, uint64_t size_bytes);
 void treering_sim_answer_next_read(int64_t count);
 bool treering_sim_kernel_was_captured();
 void treering_sim_compute_at_replay(treering_sim_replay *replay);
+void treering_sim_note_operand(uint64_t address);
 }
 #pragma GCC visibility pop
