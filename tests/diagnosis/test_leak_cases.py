@@ -19,7 +19,11 @@ def allocator(request):
 
 @pytest.fixture(scope="module")
 def jobs(run_jobs, allocator):
-    return run_jobs(*(CASES / f"{name}.py" for name in FORKED), allocator=allocator)
+    done = {}
+    for size in sorted({EXPECTED[name].get("capacity", "8GiB") for name in FORKED}):
+        names = (name for name in FORKED if EXPECTED[name].get("capacity", "8GiB") == size)
+        done |= run_jobs(*(CASES / f"{name}.py" for name in names), allocator=allocator, size=size)
+    return done
 
 
 def test_every_script_has_an_expected_answer():
@@ -29,18 +33,20 @@ def test_every_script_has_an_expected_answer():
 @pytest.mark.parametrize("name", FORKED)
 def test_case(jobs, name):
     job, expected = jobs[name], EXPECTED[name]
-    assert job.status == 0, job.stderr
+    assert job.status == ("capacity" in expected), job.stderr
     report = job.report
+    assert (report["out_of_memory"] or {}).get("cause") == expected.get("oom_cause")
     assert (report["verdict"], report["missing"]) == (expected["verdict"], [])
     assert report["generations"] == expected.get("generations", report["generations"])
     if expected["verdict"] == "clean":
         assert report["findings"] == []
         assert job.warnings.keys() == {expected.get("warning")} - {None}
-        assert ("Possible leak" in job.stderr) == ("growth_levelled_off" in job.warnings)
+        assert "Possible leak" not in job.stderr
         return
     assert len(report["findings"]) == expected.get("findings", 1)
     finding = report["findings"][0]
-    assert expected["holder"] in finding["holder"]
+    assert (expected["holder"] or "native code") in finding["holder"]
+    assert any(word in finding["advice"] for word in expected.get("advice", [""]))
     assert finding["cause"] == expected["cause"]
     assert finding["bytes_per_generation"] == pytest.approx(expected["bytes_per_iteration"], 0.02)
     site = finding["sites"][0]
@@ -52,7 +58,7 @@ def test_a_leak_is_announced_once_with_the_steps_left(jobs):
     job = jobs["view_pins_storage"]
     assert job.stderr.count("Possible leak") == 1
     (finding,) = job.report["findings"]
-    assert finding["steps_left"] == pytest.approx(80 * 1024 / 4 - 150, 0.01)
+    assert finding["steps_left"] == pytest.approx(8 * 1024 / 4 - 150, 0.02)
     assert (finding["first_generation"], finding["last_generation"]) == (1, 150)
     assert ".clone()" in finding["advice"]
 

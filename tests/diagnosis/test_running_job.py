@@ -65,7 +65,7 @@ def watched(run_jobs):
         ("workers_on_the_host", 24, ["batch"], "clean"),
         ("manual", 30, ["manual"], "leak"),
         ("too_short", 4, ["module"], "inconclusive"),
-        ("no_signals", 0, [], "inconclusive"),
+        ("no_signals", 30, ["allocation"], "leak"),
     ],
 )
 def test_generations(jobs, name, generations, ticks, verdict):

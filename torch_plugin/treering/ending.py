@@ -11,6 +11,7 @@ from treering.base import notices, settings, verdicts
 from treering.diagnosis import current
 from treering.render import terminal
 from treering.reports import writing
+from treering.reports.schema import Ending
 
 if TYPE_CHECKING:
     from treering.diagnosis.session import Session
@@ -38,6 +39,12 @@ def finish_at_exit(session: Session) -> None:
         finish_in_child()
 
 
+def _how_it_ended() -> Ending:
+    if not hasattr(sys, "last_value"):
+        return "exit"
+    return "sigint" if isinstance(sys.last_value, KeyboardInterrupt) else "exception"
+
+
 def finish() -> None:
     """Writes and prints the final report, once."""
     global _finished_in
@@ -48,7 +55,7 @@ def finish() -> None:
     final = current.report()
     verdicts.note(final["verdict"])
     try:
-        writing.write_own(final, "exception" if hasattr(sys, "last_value") else "exit")
+        writing.write_own(final, _how_it_ended())
     except OSError as error:
         path = settings.current().report
         notices.print_notice(f"cannot write the report to {path}: {error.strerror}")

@@ -1,14 +1,21 @@
 // The native half of treering.diagnosis, as Python sees it.
+#include <c10/core/TensorImpl.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+
+#include <optional>
+#include <unordered_set>
 
 #include "diagnosis/bind.h"
 #include "diagnosis/census.h"
 #include "diagnosis/frames.h"
+#include "diagnosis/native_stacks.h"
 #include "diagnosis/out_of_memory_note.h"
 #include "diagnosis/reach.h"
+#include "diagnosis/repeats.h"
 #include "diagnosis/sigterm.h"
 #include "diagnosis/site_table.h"
+#include "diagnosis/tally.h"
 #include "diagnosis/taps.h"
 
 namespace treering {
@@ -38,14 +45,41 @@ std::vector<PyObject *> borrow_all(const py::list &objects) {
     return {items, items + objects.size()};
 }
 
+// torch.Tensor, the descriptor that gives a tensor's TensorImpl, and the addresses of some blocks.
+using BlockFilter = std::tuple<py::type, py::object, std::unordered_set<uintptr_t>>;
+
+// Whether it is a plain tensor that has none of the blocks, and no graph or gradient that might.
+bool is_beside_the_point(PyObject *object, const BlockFilter &filter) {
+    const auto &[plain_type, descriptor, addresses] = filter;
+    auto *type = reinterpret_cast<PyObject *>(Py_TYPE(object));
+    if (type != plain_type.ptr()) {
+        return false;
+    }
+    const py::object address =
+        steal_or_throw(Py_TYPE(descriptor.ptr())->tp_descr_get(descriptor.ptr(), object, type));
+    const auto *tensor = static_cast<const c10::TensorImpl *>(PyLong_AsVoidPtr(address.ptr()));
+    if (!tensor->has_storage() || tensor->requires_grad()) {
+        return false;
+    }
+    c10::StorageImpl *storage = tensor->unsafe_storage().unsafeGetStorageImpl();
+    const void *block = storage->_mutable_data_ptr_no_checks().get();
+    return addresses.count(reinterpret_cast<uintptr_t>(block)) == 0;
+}
+
 // Returns the objects and their parents, as two lists.
 //
 // Another thread may be building a tuple, which fails if anything else refers to it. So the list of
 // all objects lives only while this call holds the GIL, and such a tuple is never returned.
 py::tuple reach_from(const std::vector<py::list> &tiers, const py::list &barriers,
-                     const std::vector<py::type> &wanted, const py::object &get_objects) {
+                     const std::vector<py::type> &wanted, const py::object &get_objects,
+                     const std::optional<BlockFilter> &filter) {
     py::list everything = get_objects.is_none() ? py::list() : py::list(get_objects());
-    ReachQuery query{{}, borrow_all(barriers), {}, borrow_all(everything)};
+    ReachQuery query{{}, borrow_all(barriers), {}, borrow_all(everything), {}};
+    if (filter) {
+        query.is_irrelevant = [&](PyObject *object) {
+            return is_beside_the_point(object, *filter);
+        };
+    }
     for (const py::list &tier : tiers) {
         query.tiers.push_back(borrow_all(tier));
     }
@@ -85,6 +119,8 @@ void bind_site_table(py::module_ &module) {
         auto [user, innermost] = describe_site(site);
         return py::make_tuple(to_tuple(user), to_tuple(innermost));
     });
+    module.def("sample_native_stacks", sample_native_stacks);
+    module.def("native_functions", native_functions);
 }
 
 void bind_taps(py::module_ &module) {
@@ -97,21 +133,42 @@ void bind_taps(py::module_ &module) {
                          static_cast<Signal>(signal));
         }
     });
+    module.def("parameters_made", parameters_made);
     module.def("tap_exception", [](const py::type &type) {
         tap_exception(reinterpret_cast<PyTypeObject *>(type.ptr()));
     });
 }
 
+void bind_repeats(py::module_ &module) {
+    module.def("set_repeat_listener", [](const py::object &listener) {
+        set_repeat_listener(listener.is_none() ? nullptr : listener.ptr());
+    });
+    module.def("unheard_repeats", unheard_repeats);
+    module.def("hush_repeats", hush_repeats);
+}
+
+// Ends generations that passed unheard. The allocator's observers are not told.
+void skip_generations(uintptr_t ledger, uint64_t count) {
+    for (; count > 0; count--) {
+        treering_ledger_tick(reinterpret_cast<treering_ledger *>(ledger));
+    }
+}
+
 void bind_census(py::module_ &module) {
+    // The ledger's lock may be held by a thread that is waiting for the device.
+    using WithoutGil = py::call_guard<py::gil_scoped_release>;
+    py::class_<Tally>(module, "Tally")
+        .def(py::init(
+            [](uintptr_t ledger) { return Tally(reinterpret_cast<treering_ledger *>(ledger)); }))
+        .def("take", &Tally::take, WithoutGil());
+    module.def("skip_generations", skip_generations, WithoutGil());
     py::class_<Census>(module, "Census")
         .def(py::init([](uintptr_t address) {
             auto *ledger = reinterpret_cast<treering_ledger *>(address);
             follow_ledger(ledger);
             return Census(ledger);
         }))
-        // The ledger's lock may be held by a thread that is waiting for the device.
-        .def("take", &Census::take, py::call_guard<py::gil_scoped_release>())
-        .def("changes", &Census::changes)
+        .def("take", &Census::take, WithoutGil())
         .def("bands", &Census::bands)
         .def("sample", &Census::sample);
     module.def("take_out_of_memory_note", take_out_of_memory_note);
@@ -122,8 +179,10 @@ void bind_census(py::module_ &module) {
 void bind_diagnosis(py::module_ &module) {
     bind_site_table(module);
     bind_taps(module);
+    bind_repeats(module);
     bind_census(module);
-    module.def("reach", reach_from);
+    module.def("reach", reach_from, py::arg(), py::arg(), py::arg(), py::arg(),
+               py::arg("only") = py::none());
     module.def("frame_locals", frame_locals);
     module.def("bound_sigterm_delay", bound_sigterm_delay);
 }

@@ -6,13 +6,6 @@
 #include "diagnosis/read_all.h"
 
 namespace treering {
-namespace {
-
-Origin origin_of(int device, const treering_block &block) {
-    return static_cast<Origin>(device) * TREERING_MAX_SITES + block.site;
-}
-
-}  // namespace
 
 size_t Census::take() {
     size_t count = 0;
@@ -24,30 +17,6 @@ size_t Census::take() {
         }
     }
     return count;
-}
-
-std::vector<Census::Change> Census::changes(uint32_t young) {
-    for (const auto &[device, blocks] : blocks_) {
-        for (const treering_block &block : blocks) {
-            Totals &totals = tallies_[origin_of(device, block)].counted;
-            totals.bytes += block.size_bytes;
-            if (block.generation < young) {
-                totals.settled_count++;
-                totals.settled_bytes += block.size_bytes;
-            }
-        }
-    }
-    std::vector<Change> changed;
-    for (auto &[origin, tally] : tallies_) {
-        const Totals &now = tally.counted;
-        if (now.settled_count != tally.reported.settled_count ||
-            now.settled_bytes != tally.reported.settled_bytes ||
-            now.bytes != tally.reported.bytes) {
-            changed.emplace_back(origin, now.settled_count, now.settled_bytes, now.bytes);
-        }
-        tally = {now, {}};
-    }
-    return changed;
 }
 
 std::vector<std::pair<uint64_t, uint64_t>> Census::bands(uint32_t base, uint32_t width) const {
@@ -68,7 +37,7 @@ std::vector<Census::Sample> Census::sample(Origin origin, uint32_t first, uint32
     std::vector<Sample> all;
     for (const auto &[device, blocks] : blocks_) {
         for (const treering_block &block : blocks) {
-            if (origin_of(device, block) == origin && block.generation >= first &&
+            if (origin_of(device, block.site) == origin && block.generation >= first &&
                 block.generation <= last) {
                 all.emplace_back(block.address, block.size_bytes, block.generation);
             }

@@ -8,8 +8,12 @@
 
 #include <Python.h>
 #include <frameobject.h>
+#include <opcode.h>
 
+#include <cstdint>
 #include <initializer_list>
+
+#include "diagnosis/hashing.h"
 
 #if PY_VERSION_HEX >= 0x030B0000
 #define Py_BUILD_CORE 1
@@ -28,9 +32,37 @@ struct CodePoint {
     PyCodeObject *code = nullptr;
     int instruction = 0;
 
-    int line() const {
+    // As a frame's f_lasti gives it.
+    int offset() const {
         constexpr int kInstructionBytes = 2;
-        return PyCode_Addr2Line(code, instruction * kInstructionBytes);
+        return instruction * kInstructionBytes;
+    }
+
+    int line() const {
+        return PyCode_Addr2Line(code, offset());
+    }
+
+    // Python 3.11 moves some calls to the instruction before, once they have run a few times.
+    int stable_instruction() const {
+#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030C0000
+        switch (_Py_OPCODE(_PyCode_CODE(code)[instruction])) {
+            case PRECALL:
+            case PRECALL_ADAPTIVE:
+            case PRECALL_BUILTIN_CLASS:
+            case PRECALL_BUILTIN_FAST_WITH_KEYWORDS:
+            case PRECALL_METHOD_DESCRIPTOR_FAST_WITH_KEYWORDS:
+            case PRECALL_NO_KW_BUILTIN_FAST:
+            case PRECALL_NO_KW_BUILTIN_O:
+            case PRECALL_NO_KW_METHOD_DESCRIPTOR_FAST:
+            case PRECALL_NO_KW_METHOD_DESCRIPTOR_NOARGS:
+            case PRECALL_NO_KW_METHOD_DESCRIPTOR_O:
+            case PRECALL_NO_KW_TUPLE_1:
+                return instruction + 2;
+            default:
+                break;
+        }
+#endif
+        return instruction;
     }
 };
 
@@ -67,6 +99,18 @@ void walk_stack(Visitor visit) {
         }
     }
 #endif
+}
+
+// A hash of the whole stack.
+inline uint64_t stack_position() {
+    uint64_t hash = 0;
+    walk_stack([&](const CodePoint &point) {
+        constexpr int kAddressBits = 48;
+        const auto instruction = static_cast<uint64_t>(point.stable_instruction());
+        hash = mix(hash, reinterpret_cast<uintptr_t>(point.code) + (instruction << kAddressBits));
+        return true;
+    });
+    return hash;
 }
 
 // A new dictionary of a function's variables, or null with an exception set. Needs the GIL.

@@ -10,20 +10,25 @@
 namespace treering {
 namespace {
 
-std::atomic<treering_ledger *> followed_ledger{nullptr};
+std::atomic<treering_ledger *> ledger_to_read{nullptr};
 std::atomic<OutOfMemoryNote *> out_of_memory_note{nullptr};
 
 }  // namespace
 
 void follow_ledger(treering_ledger *ledger) {
-    followed_ledger = ledger;
+    ledger_to_read = ledger;
+}
+
+treering_ledger *followed_ledger() {
+    return ledger_to_read;
 }
 
 void note_out_of_memory(int device, size_t request_bytes) noexcept {
-    treering_ledger *ledger = followed_ledger;
+    treering_ledger *ledger = followed_ledger();
     if (ledger == nullptr) {
         return;
     }
+    current_site();  // so that the loops hear of a request that a watched allocator refused
     try {
         std::vector<treering_site_usage> usage;
         read_all(treering_ledger_sites, ledger, device, usage);

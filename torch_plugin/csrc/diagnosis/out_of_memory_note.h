@@ -13,6 +13,7 @@ namespace treering {
 
 // The ledger that note_out_of_memory reads.
 void follow_ledger(treering_ledger *ledger);
+treering_ledger *followed_ledger();
 
 // Device, bytes asked for, and the bytes that each site held. Each note is returned once.
 using OutOfMemoryNote = std::tuple<int, uint64_t, std::vector<uint64_t>>;

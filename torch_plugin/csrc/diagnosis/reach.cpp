@@ -123,11 +123,13 @@ class BreadthFirstSearch {
         return unreached;
     }
 
-    std::vector<Reached> paths_to(const std::vector<PyTypeObject *> &wanted) const {
+    std::vector<Reached> paths_to(const ReachQuery &query) const {
         std::vector<bool> needed(reached_.size());
         for (size_t index = reached_.size(); index-- > 0;) {
             const Reached &entry = reached_[index];
-            needed[index] = needed[index] || is_one_of(entry.object, wanted);
+            needed[index] =
+                needed[index] || (is_one_of(entry.object, query.wanted) &&
+                                  !(query.is_irrelevant && query.is_irrelevant(entry.object)));
             if (needed[index] && entry.parent >= 0) {
                 needed[entry.parent] = true;
             }
@@ -166,7 +168,7 @@ std::vector<Reached> reach(const ReachQuery &query) {
     search.spread_from({unnamed.begin(), tensors}, tier, true);
     search.spread_from({tensors, unnamed.end()}, tier++, true);
     search.spread_from(query.everything, tier, true);
-    return search.paths_to(query.wanted);
+    return search.paths_to(query);
 }
 
 }  // namespace treering

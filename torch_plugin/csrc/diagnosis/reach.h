@@ -7,6 +7,7 @@
 #include <Python.h>
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace treering {
@@ -20,6 +21,8 @@ struct ReachQuery {
     // Optional: every tracked object, each with one extra reference. Those that no tier reaches
     // form two more tiers: the ones that something untracked refers to, then garbage.
     std::vector<PyObject *> everything;
+    // Optional: rules out some objects of the wanted types.
+    std::function<bool(PyObject *)> is_irrelevant;
 };
 
 struct Reached {

@@ -10,6 +10,8 @@
 #include "base/sites.h"
 #include "diagnosis/frames.h"
 #include "diagnosis/hashing.h"
+#include "diagnosis/native_stacks.h"
+#include "diagnosis/repeats.h"
 
 namespace treering {
 namespace {
@@ -152,6 +154,17 @@ uint32_t find_site() noexcept {
     }
 }
 
+uint32_t find_site_of_allocation() noexcept {
+    const uint32_t site = find_site();
+    try {
+        note_native_stack(site);
+        note_repeat(site);
+    } catch (const std::exception &) {
+        return site;  // The host has no memory or thread to spare, so this one goes unheard.
+    }
+    return site;
+}
+
 }  // namespace
 
 std::u32string code_points(PyObject *text) {
@@ -164,7 +177,7 @@ std::u32string code_points(PyObject *text) {
 
 void start_recording_sites(CodeOwnerRules rules) {
     site_table().set_rules(std::move(rules));
-    site_finder = find_site;
+    site_finder = find_site_of_allocation;
 }
 
 void stop_recording_sites() {
@@ -176,7 +189,7 @@ SiteLines describe_site(uint32_t site) {
 }
 
 void begin_backward_site() {
-    site_table().set_backward_site(current_site());
+    site_table().set_backward_site(find_site());
 }
 
 void end_backward_site() {

@@ -1,9 +1,10 @@
 #include "diagnosis/taps.h"
 
+#include <atomic>
 #include <cstdint>
 
 #include "diagnosis/frames.h"
-#include "diagnosis/hashing.h"
+#include "diagnosis/repeats.h"
 #include "diagnosis/site_table.h"
 
 namespace treering {
@@ -13,19 +14,12 @@ namespace {
 PyObject *tap_listener = nullptr;
 PyObject *dynamo_set_eval_frame = nullptr;
 vectorcallfunc untapped_call = nullptr;  // every Python function has the same one
-int running_backwards = 0;
+uint64_t parameter_count = 0;
+
+std::atomic<int> running_backwards{0};
 
 // Tapped calls that this thread is inside.
 thread_local int tap_depth = 0;
-
-uint64_t stack_position() {
-    uint64_t hash = 0;
-    walk_stack([&](const CodePoint &point) {
-        hash = mix(mix(hash, reinterpret_cast<uintptr_t>(point.code)), point.instruction);
-        return true;
-    });
-    return hash;
-}
 
 // Sets the pending exception aside, and raises it again unless another has replaced it.
 class PendingError {
@@ -64,28 +58,15 @@ bool notify(Signal signal, PyObject *subject) {
     if (tap_listener == nullptr) {
         return true;
     }
+    note_tap();
     PendingError error;
-    PyObject *dynamo_callback = PyObject_CallOneArg(dynamo_set_eval_frame, Py_None);
-    if (dynamo_callback == nullptr) {
-        return false;
-    }
-    PyObject *listener = Py_NewRef(tap_listener);
-    PyObject *result = PyObject_CallFunction(listener, "iKOO", static_cast<int>(signal),
-                                             static_cast<unsigned long long>(stack_position()),
-                                             subject, error.value());
-    Py_DECREF(listener);
-    if (dynamo_callback != Py_None) {
-        PendingError raised_by_listener;
-        Py_XDECREF(PyObject_CallOneArg(dynamo_set_eval_frame, dynamo_callback));
-    }
-    Py_DECREF(dynamo_callback);
+    PyObject *arguments =
+        Py_BuildValue("iKOO", static_cast<int>(signal),
+                      static_cast<unsigned long long>(stack_position()), subject, error.value());
+    PyObject *result = arguments == nullptr ? nullptr : call_unseen(tap_listener, arguments);
+    Py_XDECREF(arguments);
     Py_XDECREF(result);
     return result != nullptr;
-}
-
-bool is_outermost() {
-    // Activation checkpointing calls modules from autograd's threads, whose own depth is 0.
-    return tap_depth == 0 && running_backwards == 0;
 }
 
 PyObject *first_argument(PyObject *const *arguments, size_t flags) {
@@ -102,7 +83,7 @@ PyObject *call_inside(PyObject *function, PyObject *const *arguments, size_t fla
 
 PyObject *call_module(PyObject *function, PyObject *const *arguments, size_t flags,
                       PyObject *names) {
-    if (is_outermost() && !notify(Signal::kModule, first_argument(arguments, flags))) {
+    if (is_outside_taps() && !notify(Signal::kModule, first_argument(arguments, flags))) {
         return nullptr;
     }
     return call_inside(function, arguments, flags, names);
@@ -113,7 +94,7 @@ PyObject *call_backward(PyObject *function, PyObject *const *arguments, size_t f
     if (tap_listener == nullptr) {
         return untapped_call(function, arguments, flags, names);
     }
-    if (is_outermost() && !notify(Signal::kBackward, Py_None)) {
+    if (is_outside_taps() && !notify(Signal::kBackward, Py_None)) {
         return nullptr;
     }
     if (running_backwards++ == 0) {
@@ -136,6 +117,12 @@ PyObject *call_then_notify(PyObject *function, PyObject *const *arguments, size_
     return result;
 }
 
+PyObject *count_parameter(PyObject *function, PyObject *const *arguments, size_t flags,
+                          PyObject *names) {
+    parameter_count += is_outside_taps() ? 1 : 0;
+    return untapped_call(function, arguments, flags, names);
+}
+
 int initialize_error(PyObject *error, PyObject *arguments, PyObject *keywords) {
     auto *base = reinterpret_cast<PyTypeObject *>(PyExc_RuntimeError);
     return base->tp_init(error, arguments, keywords) == 0 && notify(Signal::kError, error) ? 0 : -1;
@@ -151,12 +138,35 @@ vectorcallfunc tap_for(Signal signal) {
             return call_then_notify<Signal::kOptimizer>;
         case Signal::kBatch:
             return call_then_notify<Signal::kBatch>;
+        case Signal::kParameter:
+            return count_parameter;
         default:
             return call_then_notify<Signal::kCompile>;
     }
 }
 
 }  // namespace
+
+bool is_outside_taps() {
+    // Activation checkpointing calls modules from autograd's threads, whose own depth is 0.
+    return running_backwards.load(std::memory_order_relaxed) == 0 && tap_depth == 0;
+}
+
+PyObject *call_unseen(PyObject *listener, PyObject *arguments) {
+    PyObject *dynamo_callback = PyObject_CallOneArg(dynamo_set_eval_frame, Py_None);
+    if (dynamo_callback == nullptr) {
+        return nullptr;
+    }
+    Py_INCREF(listener);
+    PyObject *result = PyObject_Call(listener, arguments, nullptr);
+    Py_DECREF(listener);
+    if (dynamo_callback != Py_None) {
+        PendingError raised_by_listener;
+        Py_XDECREF(PyObject_CallOneArg(dynamo_set_eval_frame, dynamo_callback));
+    }
+    Py_DECREF(dynamo_callback);
+    return result;
+}
 
 void set_tap_listener(PyObject *listener, PyObject *set_eval_frame) {
     if (listener != nullptr) {
@@ -177,6 +187,10 @@ void tap_function(PyFunctionObject *function, Signal signal) {
 #else
     function->vectorcall = tap_for(signal);
 #endif
+}
+
+uint64_t parameters_made() {
+    return parameter_count;
 }
 
 void tap_exception(PyTypeObject *type) {

@@ -47,7 +47,7 @@ def attach(backend: Backend) -> None:
     session.attach(backend)
     if torch.utils.data.get_worker_info() is None:
         with contextlib.suppress(OSError):  # It is served already, or sockets are forbidden.
-            live.serve(lambda full: session.report(is_asked_for=full))
+            live.serve(session.requests.ask)
 
 
 def step() -> None:

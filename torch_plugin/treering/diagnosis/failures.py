@@ -1,11 +1,21 @@
 """Keeps a failure of diagnosis from becoming one of the job."""
 
-import os
 import signal
 import traceback
 from types import CodeType, TracebackType
+from typing import NamedTuple
 
 from treering.diagnosis.introspect import objects
+from treering.diagnosis.introspect.code_owner import Line
+
+
+class Failure(NamedTuple):
+    """An exception in one part of diagnosis."""
+
+    part: str
+    error_type: str
+    error_text: str
+    place: Line
 
 
 def _signal_handlers() -> list[CodeType | None]:
@@ -16,7 +26,7 @@ def _signal_handlers() -> list[CodeType | None]:
 class _Guard:
     def __init__(self, part: str) -> None:
         self._part = part
-        self.sentence = ""
+        self.failure: Failure | None = None
 
     def __enter__(self) -> None:
         pass
@@ -31,10 +41,8 @@ class _Guard:
         if any(frame.f_code in handlers for frame, _ in frames):
             return False  # The job's own, such as a timeout.
         frame, line = frames[-1]
-        self.sentence = self.sentence or (
-            f"{self._part} failed ({type(error).__name__}: {error}, at "
-            f"{os.path.basename(frame.f_code.co_filename)}:{line})."
-        )
+        place = Line(frame.f_code.co_filename, line, frame.f_code.co_name)
+        self.failure = self.failure or Failure(self._part, type(error).__name__, str(error), place)
         return True
 
 
@@ -45,11 +53,11 @@ class Failures:
         self._guards: dict[str, _Guard] = {}
 
     @property
-    def sentences(self) -> list[str]:
-        return [guard.sentence for guard in self._guards.values() if guard.sentence]
+    def all(self) -> list[Failure]:
+        return [guard.failure for guard in self._guards.values() if guard.failure]
 
     def has_failed(self, *parts: str) -> bool:
-        return any(self.guard(part).sentence for part in parts)
+        return any(self.guard(part).failure for part in parts)
 
     def guard(self, part: str) -> _Guard:
         """A context manager that notes an exception, and goes on after its block."""

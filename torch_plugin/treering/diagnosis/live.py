@@ -3,16 +3,45 @@
 import _thread
 import contextlib
 import ctypes
+import errno
 import json
 import os
 import socket
+import threading
+import time
 from collections.abc import Callable
 
 from treering.base import job_socket
 from treering.reports import schema
 
 _PATIENCE_SECONDS = 5  # with a client that neither asks nor reads
+_NEXT_STEP_SECONDS = 2
+_RETRY_SECONDS = 1
 _CAPTURE_MODE_RELAXED = 2
+
+
+class Requests:
+    """Only the job's own thread may read its objects, so a full report waits for the next step."""
+
+    def __init__(self, report: Callable[[bool], schema.Report]) -> None:
+        self._report = report
+        self._waiting: threading.Event | None = None
+        self._answer: schema.Report | None = None
+
+    def ask(self, is_full: bool) -> schema.Report:
+        """From the thread that answers. A job that makes no step gets the brief one."""
+        if is_full:
+            self._answer = None
+            self._waiting = served = threading.Event()
+            served.wait(_NEXT_STEP_SECONDS)
+            self._waiting = None
+        return (is_full and self._answer) or self._report(False)
+
+    def serve(self) -> None:
+        """From the job's thread, between two steps."""
+        if (served := self._waiting) is not None:
+            self._waiting, self._answer = None, self._report(True)
+            served.set()
 
 
 def serve(report: Callable[[bool], schema.Report]) -> None:
@@ -31,10 +60,17 @@ def serve(report: Callable[[bool], schema.Report]) -> None:
 
 
 def _answer_all(listener: socket.socket, report: Callable[[bool], schema.Report]) -> None:
-    with contextlib.suppress(OSError):  # The script may close every descriptor.
+    with contextlib.suppress(OSError), listener:  # The script may close every descriptor.
         while True:
-            client, _ = listener.accept()
-            with client, contextlib.suppress(OSError):
+            try:
+                client, _ = listener.accept()
+            except OSError as error:
+                if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ECONNABORTED):
+                    raise
+                time.sleep(_RETRY_SECONDS)
+                continue
+            # The client sees the connection close, and the next one may fare better.
+            with client, contextlib.suppress(Exception):
                 _answer(client, report)
 
 

@@ -30,7 +30,7 @@ WarningKind = Literal[
     "outside_allocator_growth",
     "host_growth",
 ]
-Ending = Literal["running", "exit", "exception", "sigterm", "stopped"]
+Ending = Literal["running", "exit", "exception", "sigterm", "sigint", "stopped"]
 OutOfMemoryCause = Literal["leak", "step_too_large", "stranded", "outside_allocator"]
 
 
@@ -50,6 +50,8 @@ class Finding(TypedDict):
 
     kind: Literal["leak", "buildup"]
     bytes_per_generation: int
+    bytes_per_second: int | None
+    """Only for growth that is not tied to steps."""
     first_generation: int
     last_generation: int
     retained_bytes: int
@@ -235,7 +237,8 @@ class Report(TypedDict):
     ended: Ending
     generations: int
     ticks: list[str]
-    """What began generations: "manual", "batch", "module", "backward" or "optimizer"."""
+    """What began generations: "manual", "batch", "module", "backward", "optimizer" or
+    "allocation"."""
     verdict: Verdict
     summary: str
     """One or two sentences on the verdict. If inconclusive, they say how to get more."""

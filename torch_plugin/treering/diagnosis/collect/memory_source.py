@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -14,6 +16,11 @@ from treering.reports import schema
 
 if TYPE_CHECKING:
     from treering.plugin import Backend
+
+# The turns of a fast loop end in batches, of which observers need not hear one by one.
+_MOST_ANNOUNCED_TICKS = 32
+# PyTorch tells what its pools hold only by listing every block.
+_MOST_BLOCKS_LISTED = 10_000
 
 
 class Capacity(NamedTuple):
@@ -33,16 +40,49 @@ class Unused(NamedTuple):
 class MemorySource(abc.ABC):
     """Generations here are the ledger's own, which never start again."""
 
-    def __init__(self, ledger: core.Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: core.Ledger, shim: Shim | None) -> None:
+        self.ledger, self._any_shim = ledger, shim
+        self._earlier_allocations = 0
+        self._may_be_locked = False
+        self._idle_in_pools: dict[int, tuple[int, int]] = {}
+        """For each device, the bytes and the generation until which they will do."""
         self._simulated = simulation.active()
         self._simulated_calls = 0
         self._last_simulated_call = 0
         self._capacities: dict[int, Capacity] = {}
 
-    def tick(self) -> None:
+    def tick(self, generations: int, allocations: int) -> None:
+        """`allocations` are those since the last tick."""
+        self._earlier_allocations += allocations
         self._note_simulated_calls()
-        self._tick()
+        if generations > _MOST_ANNOUNCED_TICKS and self._any_shim is not None:
+            self._any_shim.skip_generations(self.ledger.handle, generations - 1)
+            generations = 1
+        for _ in range(generations):
+            self._tick()
+
+    def count_frees(self) -> int:
+        turns = map(self.ledger.turn, self.ledger.devices())
+        return self._earlier_allocations + sum(t.allocation_count - t.live_count for t in turns)
+
+    @contextlib.contextmanager
+    def held_up(self, is_held_up: bool) -> Iterator[None]:
+        """While a thread waits inside an allocation, PyTorch's allocator may be locked."""
+        self._may_be_locked = is_held_up
+        try:
+            yield
+        finally:
+            self._may_be_locked = False
+
+    def idle_in_pools_bytes(self, device: int, *, is_exact: bool) -> int:
+        """A graph's pool keeps its memory between replays, and nothing else can use it."""
+        generation = self.ledger.generation()
+        idle_bytes, until = self._idle_in_pools.get(device, (0, 0))
+        is_due = generation >= until and self.ledger.turn(device).live_count <= _MOST_BLOCKS_LISTED
+        if (is_exact or is_due) and not self._may_be_locked:
+            idle_bytes = self.unused(device).in_pools_bytes
+            self._idle_in_pools[device] = idle_bytes, generation + generation // 2
+        return idle_bytes
 
     @abc.abstractmethod
     def _tick(self) -> None: ...
@@ -112,8 +152,8 @@ class MemorySource(abc.ABC):
 
 
 class _TreeringSource(MemorySource):
-    def __init__(self, allocator: core.Allocator) -> None:
-        super().__init__(allocator.ledger())
+    def __init__(self, allocator: core.Allocator, shim: Shim | None) -> None:
+        super().__init__(allocator.ledger(), shim)
         self._allocator = allocator
 
     def _tick(self) -> None:
@@ -157,7 +197,7 @@ class _TreeringSource(MemorySource):
 
 class _WatchSource(MemorySource):
     def __init__(self, shim: Shim) -> None:
-        super().__init__(core.Ledger(shim.start_watch()))
+        super().__init__(core.Ledger(shim.start_watch()), shim)
         self._shim = shim
 
     def _tick(self) -> None:
@@ -187,5 +227,5 @@ class _WatchSource(MemorySource):
 def open_source(backend: Backend) -> MemorySource | None:
     """None if the backend's allocations cannot be seen."""
     if backend.allocator_address:
-        return _TreeringSource(core.Allocator(backend.allocator_address))
+        return _TreeringSource(core.Allocator(backend.allocator_address), backend.shim)
     return _WatchSource(backend.shim) if backend.shim else None

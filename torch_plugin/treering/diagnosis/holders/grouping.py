@@ -1,14 +1,19 @@
 """Gathers the paths to single blocks into holders, each a growing container or variable."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from treering.diagnosis.facts.evidence import Holder, Purpose, Scope
-from treering.diagnosis.holders.paths import ANY_ELEMENT, Path, Step
+from treering.diagnosis.facts.holder import Holder, Hop, Kind, Link
+from treering.diagnosis.holders.paths import Edge, Path
 from treering.diagnosis.introspect.code_owner import Line
-from treering.reports.schema import Cause
+
+_INSIDE_A_TENSOR = (Link.GRAPH, Link.VIEW)
+_LEAST_SUCCESSIVE = 3
+_Hops = tuple[Hop, ...]
+_Generations = dict[object, dict[int, list[int]]]
+"""Those of the blocks behind each child of each parent."""
 
 
 class Block(NamedTuple):
@@ -22,94 +27,118 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldBlock:
-    """A block that was found. `tied` has other tensors just as near to it in a graph."""
+    """A block that was found. `rivals` lead to other tensors just as near to it in a graph."""
 
     block: Block
     path: Path
-    cause: Cause | None = None
-    tied: tuple[Path, ...] = ()
+    rivals: tuple[Path, ...] = ()
 
 
-def _spell(root: str, steps: Sequence[Step], exact: bool = True) -> str:
-    return root + "".join(
-        step.text if exact or not (step.is_element or step.text[0] == "[") else ANY_ELEMENT
-        for step in steps
-    )
+def _is_subscript(hop: Hop) -> bool:
+    return hop.link is Link.ELEMENT or type(hop.name) is int
 
 
-def _growing_container(path: Path, fan_out: Mapping[int, set[int]]) -> int:
-    """How many steps lead to the container on the path that holds the most separate blocks."""
-    steps = path.steps
-    elements = [index for index, step in enumerate(steps) if step.is_element]
-    widest = max(elements, key=lambda index: len(fan_out[steps[index].parent]), default=None)
-    if widest is not None and len(fan_out[steps[widest].parent]) > 1:
-        return widest
-    # A linked list repeats its link.
-    texts = [step.text for step in steps]
-    return next((n for n in range(1, len(texts)) if texts[n] == texts[n - 1]), len(texts))
+def _visible(path: Path) -> list[Edge]:
+    return [edge for edge in path.edges if edge.hop.link not in _INSIDE_A_TENSOR]
 
 
-def _common_path(paths: Sequence[Path]) -> str:
-    """As far as the paths agree, with a star for each subscript that differs."""
-    path = paths[0].root.label
-    for steps in zip(*(path.steps for path in paths), strict=False):
-        texts = {step.text for step in steps}
-        if len(texts) > 1 and (ANY_ELEMENT in path or any(text[0] != "[" for text in texts)):
-            break
-        path += texts.pop() if len(texts) == 1 else ANY_ELEMENT
-    return path
+def _are_successive(children: Collection[list[int]]) -> bool:
+    """Whether they were filled one after another, and not side by side."""
+    spans = [(min(generations), max(generations)) for generations in children]
+    births = {first for first, _ in spans}
+    whole = max(last for _, last in spans) - min(births)
+    return len(births) >= _LEAST_SUCCESSIVE and sum(b - a for a, b in spans) <= 1.5 * whole
 
 
-def _keys(held_blocks: Sequence[HeldBlock]) -> list[tuple[str, float | None]]:
-    """For each held, its container's path and fullness."""
-    fan_out: dict[int, set[int]] = defaultdict(set)
+def _growing_hops(held_blocks: Sequence[HeldBlock]) -> list[int]:
+    """For each of one origin's blocks, the outermost hop that gains a child as time passes."""
+    generations: _Generations = defaultdict(lambda: defaultdict(list))
     for held in held_blocks:
-        for step in held.path.steps:
-            fan_out[step.parent].add(step.child)
+        for index, edge in enumerate(held.path.edges):
+            if index == 0 or edge.hop.link is Link.ELEMENT:
+                generations[edge.parent][edge.child].append(held.block.generation)
+    successive = {
+        parent for parent, children in generations.items() if _are_successive(children.values())
+    }
+
+    def growing_hop(edges: Sequence[Edge]) -> int:
+        forks = [n for n, edge in enumerate(edges) if len(generations.get(edge.parent, ())) > 1]
+        if any(edges[n].parent in successive for n in forks):
+            return next(n for n in forks if edges[n].parent in successive)
+        caches = [n + 1 for n, edge in enumerate(edges) if Kind.DECODING_CACHE in edge.hop.reaches]
+        if caches:
+            return caches[0]
+        if forks:
+            return max(forks, key=lambda n: len(generations[edges[n].parent]))
+        # A linked list repeats its link.
+        hops = [edge.hop.identity for edge in edges]
+        return next((n for n in range(2, len(hops)) if hops[n] == hops[n - 1]), len(hops))
+
+    return [growing_hop(_visible(held.path)) for held in held_blocks]
+
+
+def _keys(held_blocks: Sequence[HeldBlock], growing: Sequence[int]) -> list[_Hops]:
+    """One line that fills a list for each layer is one leak. Two lines and two lists are two."""
     described = []
-    siblings: dict[tuple[Line, str], set[str]] = defaultdict(set)
-    for held in held_blocks:
-        label, steps = held.path.root.label, held.path.steps
-        is_one_thing = held.path.purpose is Purpose.DECODING_CACHE
-        length = 0 if is_one_thing else _growing_container(held.path, fan_out)
-        exact, pattern = _spell(label, steps[:length]), _spell(label, steps[:length], exact=False)
+    siblings: dict[tuple[Line, _Hops], set[_Hops]] = defaultdict(set)
+    for held, length in zip(held_blocks, growing, strict=True):
+        exact = tuple(edge.hop.identity for edge in held.path.edges[: max(1, length)])
+        if length == 0 and held.path.root.thread:  # More and more threads, whatever each holds.
+            exact = (Hop(Link.LOCAL),)
+        pattern = tuple(Hop(Link.ELEMENT) if _is_subscript(hop) else hop for hop in exact)
         siblings[held.block.line, pattern].add(exact)
-        fullness = steps[length].fullness if length < len(steps) else None
-        described.append((held.block.line, exact, pattern, fullness))
-    # One line that fills a list for each layer is one leak. Two lines and two lists are two.
+        described.append((held.block.line, exact, pattern))
     return [
-        (pattern if len(siblings[line, pattern]) > 1 else exact, fullness)
-        for line, exact, pattern, fullness in described
+        pattern if len(siblings[line, pattern]) > 1 else exact for line, exact, pattern in described
     ]
 
 
-def _describe(key: str, fullness: float | None, held_blocks: Sequence[HeldBlock]) -> Holder:
-    causes: Counter[Cause] = Counter()
-    for held in held_blocks:
-        causes[held.path.cause or held.cause or "container"] += held.block.size_bytes
-    largest = max(held_blocks, key=lambda held: held.block.size_bytes)
+def _generalised(chosen: _Hops, others: Collection[_Hops]) -> tuple[_Hops, int]:
+    """Without the first subscript that differs, and how far the paths then agree."""
+    hops = list(chosen)
+    shared = 0
+    for column in zip(*others, strict=False):
+        if len({hop.identity for hop in column}) > 1:
+            has_star = any(hop.identity == Hop(Link.ELEMENT) for hop in hops[:shared])
+            if has_star or not all(map(_is_subscript, column)):
+                break
+            hops[shared] = hops[shared]._replace(link=Link.ELEMENT, name=None)
+        shared += 1
+    return tuple(hops), max(1, shared)
+
+
+def _describe(key: _Hops, members: Sequence[tuple[HeldBlock, int]]) -> Holder:
+    largest, growing = max(members, key=lambda member: member[0].block.size_bytes)
     path = largest.path
-    spelled = _common_path([held.path for held in held_blocks])
-    alternatives = (tied for tied in largest.tied if tied.root != path.root)
-    scope = path.root.scope
-    # One optimizer's state is bounded. A new optimizer in every generation is not.
-    optimizers = {held.path.optimizer for held in held_blocks} - {None}
-    has_many_optimizers = len(optimizers) >= max(
-        2, len({held.block.generation for held in held_blocks})
-    )
+    hops, shared = _generalised(path.hops, {held.path.hops for held, _ in members})
     return Holder(
-        key,
-        " or ".join(dict.fromkeys([spelled, *(_common_path([tied]) for tied in alternatives)])),
-        causes.most_common(1)[0][0],
-        Scope.LOCAL if scope is Scope.LIBRARY_LOCAL and path.passes_users_object else scope,
-        path.root.location(),
-        None if has_many_optimizers else path.purpose,
-        fullness,
+        hops=hops,
+        shared=shared,
+        growing=growing,
+        key=key,
+        variable=path.root.describe(is_whole_path=len(_visible(path)) == 1),
+        rivals=tuple(rival.hops for rival in largest.rivals if rival.root != path.root),
+        fullness=path.edges[growing].fullness if growing < len(path.edges) else None,
     )
+
+
+def _manner(path: Path) -> object:
+    """Blocks of one container are told apart if they may be judged or explained differently."""
+    hops = path.hops
+    inside = [hop.link for hop in hops if hop.link in (Link.GRADIENT, *_INSIDE_A_TENSOR)]
+    return hops[0].identity, *inside, any(Kind.OPTIMIZER_STATE in hop.reaches for hop in hops)
 
 
 def group_by_holder(held_blocks: Sequence[HeldBlock]) -> dict[Holder, list[Block]]:
-    groups: dict[tuple[str, float | None], list[HeldBlock]] = defaultdict(list)
-    for key, held in zip(_keys(held_blocks), held_blocks, strict=True):
-        groups[key].append(held)
-    return {_describe(*key, group): [held.block for held in group] for key, group in groups.items()}
+    by_origin: dict[int, list[HeldBlock]] = defaultdict(list)
+    for held in held_blocks:
+        by_origin[held.block.origin].append(held)
+    ordered = [held for group in by_origin.values() for held in group]
+    growing = [index for group in by_origin.values() for index in _growing_hops(group)]
+    groups: dict[tuple[_Hops, object], list[tuple[HeldBlock, int]]] = defaultdict(list)
+    for held, index, key in zip(ordered, growing, _keys(ordered, growing), strict=True):
+        groups[key, _manner(held.path)].append((held, index))
+    return {
+        _describe(key, members): [held.block for held, _ in members]
+        for (key, _), members in groups.items()
+    }

@@ -1,7 +1,8 @@
-"""Spells a chain of references the way the user would write it: `dataset.batches[*]['graph']`."""
+"""Turns a chain of references into hops: the variables, attributes and elements that code names."""
 
 import collections
 import functools
+import queue
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import (
@@ -17,87 +18,126 @@ from typing import Any, NamedTuple
 
 import torch
 
-from treering.diagnosis.facts.evidence import Purpose, Scope
+from treering.diagnosis.facts.holder import Hop, Kind, Link, last_name
 from treering.diagnosis.holders.roots import Root, Roots, local_root
-from treering.diagnosis.introspect import loops, objects
+from treering.diagnosis.introspect import modules, objects
 from treering.plugin.shim import Shim
-from treering.plugin.torch_private import modules
-from treering.reports.schema import Cause
+from treering.plugin.torch_private.modules import BUFFERS, MEMBERS, holds_hooks
 
-ANY_ELEMENT = "[*]"
-_MOST_STEPS = 16
+_MOST_EDGES = 16
 _LONGEST_KEY = 40
 _LRU_CACHE: Any = type(functools.cache(len))
+_CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, _LRU_CACHE)
 _FRAME_ATTRIBUTES: list[tuple[type, str]] = [
     (GeneratorType, "gi_frame"),
     (CoroutineType, "cr_frame"),
     (AsyncGeneratorType, "ag_frame"),
 ]
+_KINDS: list[tuple[type, Kind]] = [
+    (torch.nn.Parameter, Kind.PARAMETER),
+    (torch.utils.data.Dataset, Kind.DATASET),
+    (queue.Queue, Kind.QUEUE),
+    (TracebackType, Kind.TRACEBACK),
+    (_LRU_CACHE, Kind.FUNCTION_CACHE),
+]
 
 
-class Step(NamedTuple):
-    """One visible link of a path, between two objects of the search."""
+class Edge(NamedTuple):
+    """A hop between two objects of the search."""
 
-    text: str
-    parent: int
+    hop: Hop
+    parent: object
+    """The object's index. For the first edge it is the hop, which many threads may have."""
     child: int
-    is_element: bool = False
     fullness: float | None = None
 
 
 @dataclass(frozen=True)
 class Path:
-    """A path to one object, and what it passes through."""
+    """A path to one object. The last three fields say how to go on from it."""
 
     root: Root
-    steps: tuple[Step, ...] = ()
-    cause: Cause | None = None
-    purpose: Purpose | None = None
-    optimizer: int | None = None
-    """The id of the optimizer whose state it leads into."""
-    passes_users_object: bool = False
+    edges: tuple[Edge, ...]
     is_namespace: bool = False
     """Whether it ends at a dictionary whose keys are written as attributes."""
-    names: Mapping[int, str] | None = None
-    """If it ends at a function's cells or defaults, their text by id."""
+    variables: Mapping[int, Hop] | None = None
+    """If it ends at a function's cells or defaults, their hops by id."""
+    owner: object = None
+    """The last object that an attribute was read from."""
+
+    @property
+    def hops(self) -> tuple[Hop, ...]:
+        return tuple(edge.hop for edge in self.edges)
 
     @property
     def last_name(self) -> str:
-        """The last variable or attribute on the path."""
-        texts = (step.text for step in reversed(self.steps) if step.text[0] == ".")
-        return next(texts, self.root.variable).rpartition(".")[2]
+        return last_name(self.hops)
+
+    def reaching(self, *kinds: Kind) -> "Path":
+        *earlier, last = self.edges
+        hop = last.hop._replace(reaches=last.hop.reaches | {*kinds})
+        return replace(self, edges=(*earlier, last._replace(hop=hop)))
+
+    def then(
+        self, hop: Hop, parent: int = -1, child: int = -1, fullness: float | None = None
+    ) -> "Path":
+        return replace(self, edges=(*self.edges, Edge(hop, parent, child, fullness)))
 
 
-def _attribute_text(name: str) -> str:
-    return f"[{name}]" if name.isdecimal() else f".{name}"
+def _starting_at(root: Root, index: int) -> Path:
+    return Path(root, (Edge(root.hop, root.hop, index),), root.is_namespace)
 
 
-def _key_text(key: object) -> str:
+def native_path(index: int) -> Path:
+    return _starting_at(Root(Hop(Link.NATIVE)), index)
+
+
+def _name_of_key(key: object) -> str | int | None:
     if type(key) is str and len(key) <= _LONGEST_KEY:
-        return f"[{key!r}]"
-    return f"[{key}]" if type(key) is int and abs(key) < 10**_LONGEST_KEY else ANY_ELEMENT
+        return key
+    return key if type(key) is int and abs(key) < 10**_LONGEST_KEY else None
 
 
-def _fullness(container: Any) -> float | None:
+def _fullness(container: Any, owner: object) -> float | None:
     length = limit = None
     if objects.is_a(container, collections.deque):
         deque: Any = collections.deque
         length, limit = deque.__len__(container), deque.maxlen.__get__(container)
+        if objects.is_a(owner, queue.Queue):
+            limit = objects.instance_dict(owner).get("maxsize")
     elif type(container) is _LRU_CACHE:
         _, _, limit, length = _LRU_CACHE.cache_info(container)
-    return length / limit if length and limit else None
+    return length / limit if length and type(limit) is int and limit > 0 else None
 
 
-def _function_names(function: FunctionType, child: object) -> dict[int, str] | None:
+def _variables_of(function: FunctionType, child: object) -> dict[int, Hop] | None:
     code = function.__code__
     if child is function.__closure__:
         cells = zip(function.__closure__ or (), code.co_freevars, strict=False)
-        return {id(cell): f".<closure>.{name}" for cell, name in cells}
+        return {id(cell): Hop(Link.CLOSURE, name) for cell, name in cells}
     if child is function.__defaults__:
         parameters = reversed(code.co_varnames[: code.co_argcount])
         defaults = zip(reversed(function.__defaults__ or ()), parameters, strict=False)
-        return {id(value): f".<default>.{name}" for value, name in defaults}
+        return {id(value): Hop(Link.DEFAULT, name) for value, name in defaults}
     return None
+
+
+def _kinds_of(value: object) -> list[Kind]:
+    kinds = [kind for base, kind in _KINDS if objects.is_a(value, base)]
+    names = (namespace.get("__module__") for namespace in objects.class_namespaces(type(value)))
+    if any(type(name) is str and name == "transformers.cache_utils" for name in names):
+        kinds.append(Kind.DECODING_CACHE)
+    elif objects.is_users_class(type(value)):
+        kinds.append(Kind.USERS_OBJECT)
+    return kinds
+
+
+def _frame_of(value: object) -> FrameType | None:
+    if type(value) is FrameType:
+        return value
+    names = (name for kind, name in _FRAME_ATTRIBUTES if type(value) is kind)
+    frame: FrameType | None = next((getattr(value, name) for name in names), None)
+    return frame
 
 
 class Paths:
@@ -107,23 +147,24 @@ class Paths:
         self, shim: Shim, roots: Roots, found: Sequence[Any], parents: Sequence[int]
     ) -> None:
         self._shim, self._roots, self._found, self._parents = shim, roots, found, parents
-        self._routes: dict[int, Path] = {}
+        self._paths: dict[int, Path] = {}
         self._keys: dict[int, dict[int, object]] = {}
+        self._kinds: dict[int, list[Kind]] = {}
+        self._optimized: dict[int, set[int]] = {}
 
     def to(self, index: int) -> Path:
         unknown = []
-        while index >= 0 and index not in self._routes:
+        while index >= 0 and index not in self._paths:
             unknown.append(index)
             index = self._parents[index]
         for index in reversed(unknown):
-            parent = self._parents[index]
+            parent, value = self._parents[index], self._found[index]
             path = self._start(index) if parent < 0 else self._extend(parent, index)
-            self._routes[index] = self._passing(path, self._found[index])
-        return self._routes[index]
-
-    def to_gradient(self, index: int) -> Path:
-        path = self.to(index)
-        return replace(path, steps=(*path.steps, Step(".grad", index, index)))
+            if id(type(value)) not in self._kinds:
+                self._kinds[id(type(value))] = _kinds_of(value)
+            kinds = self._kinds[id(type(value))]
+            self._paths[index] = path.reaching(*kinds) if kinds else path
+        return self._paths[index]
 
     def is_native(self, index: int) -> bool:
         """Whether it is a root that no variable names."""
@@ -134,106 +175,90 @@ class Paths:
         if self._parents[index] >= 0 and type(self._found[self._parents[index]]) is tuple:
             index = self._parents[index]
         root = self._roots.by_id.get(id(self._found[index]))
-        return bool(root and root.code and loops.is_overwritten(root.code, root.variable))
+        return root is not None and root.is_overwritten
 
     def _start(self, index: int) -> Path:
         value, tier = self._found[index], -1 - self._parents[index]
         if tier < len(self._roots.tiers):
-            root = self._roots.by_id[id(value)]
-            return Path(root, is_namespace=root.is_namespace)
+            return _starting_at(self._roots.by_id[id(value)], index)
         if tier > len(self._roots.tiers):
-            return Path(Root("a reference cycle", Scope.NONE), cause="reference_cycle")
-        if objects.is_a(value, torch.Tensor):
-            return Path(Root("native code", Scope.NONE), cause="native")
-        if objects.is_a(value, type):
-            return Path(Root(objects.class_name(value), Scope.GLOBAL))
-        return Path(Root(f"<unnamed {objects.class_name(type(value))}>", Scope.NONE))
-
-    def _passing(self, path: Path, value: object) -> Path:
-        kind = type(value)
-        if objects.module_name(kind) == "transformers.cache_utils":
-            return replace(path, purpose=Purpose.DECODING_CACHE)
-        if objects.is_a(value, torch.utils.data.Dataset):
-            path = replace(path, purpose=Purpose.DATASET)
-        if kind is TracebackType:
-            return replace(path, cause="traceback")
-        if kind is _LRU_CACHE:
-            return replace(path, cause="cache")
-        if not path.passes_users_object and objects.is_users_class(kind):
-            return replace(path, passes_users_object=True)
-        return path
+            hop = Hop(Link.CYCLE)
+        elif objects.is_a(value, torch.Tensor):
+            hop = Hop(Link.NATIVE)
+        elif objects.is_a(value, type):
+            hop = Hop(Link.GLOBAL, objects.class_name(value))
+        else:
+            hop = Hop(Link.UNNAMED, objects.class_name(type(value)))
+        return _starting_at(Root(hop), index)
 
     def _extend(self, parent: int, child: int) -> Path:
-        before = self._routes[parent]
-        path = replace(before, is_namespace=False, names=None)
+        before = self._paths[parent]
+        path = Path(before.root, before.edges, owner=before.owner)
         holder, held = self._found[parent], self._found[child]
-        if len(path.steps) >= _MOST_STEPS or type(held) is TracebackType is type(holder):
+        if len(path.edges) > _MOST_EDGES or type(held) is TracebackType is type(holder):
             return path
-
-        def followed_by(text: str, is_element: bool = False) -> Path:
-            step = Step(text, parent, child, is_element, _fullness(holder) if is_element else None)
-            return replace(path, steps=(*path.steps, step))
-
-        if before.names is not None:
-            return followed_by(before.names.get(id(held), ANY_ELEMENT))
-        if type(holder) is FunctionType and (names := _function_names(holder, held)):
-            return replace(path, names=names)
-        if (frame := self._frame_of(holder)) is not None:
-            name = self._variable_name(frame, held)
-            if name is None:
-                return path
-            root = local_root(frame.f_code, name)
-            # An exception that is on its way up has the only references to the frames it left.
-            is_unwinding = path.root.scope is Scope.NONE and path.cause != "reference_cycle"
-            return Path(root) if is_unwinding else followed_by(f".<{root.label}>")
+        if before.variables is not None:
+            return path.then(before.variables.get(id(held), Hop(Link.ELEMENT)), parent, child)
+        if type(holder) is FunctionType and (variables := _variables_of(holder, held)):
+            return replace(path, variables=variables)
+        if (frame := _frame_of(holder)) is not None:
+            return self._into_frame(path, frame, parent, child)
         if objects.is_a(holder, dict) and id(held) in (keys := self._keys_of(parent)):
             key = keys[id(held)]
-            if before.is_namespace and type(key) is str:
-                return self._by_attribute(followed_by(_attribute_text(key)), parent, key)
-            return followed_by(_key_text(key), is_element=True)
-        if type(held) is dict and objects.is_a(holder, type):
-            return replace(path, is_namespace=True)
-        if held is objects.instance_dict(holder):
-            return replace(path, is_namespace=True)
+            if before.is_namespace and type(key) is str and key is not held:
+                return self._by_attribute(path, key, parent, child)
+            return self._by_key(path, key, parent, child)
+        if held is objects.instance_dict(holder) or (
+            type(held) is dict and objects.is_a(holder, type)
+        ):
+            return replace(path, is_namespace=True, owner=holder)
         if type(holder) is TracebackType or type(holder) is CellType or held is type(holder):
             return path
-        for name, value in objects.attributes(holder):
-            if value is held:
-                return self._by_attribute(followed_by(f".{name}"), parent, name)
-        if type(holder) is _LRU_CACHE:
-            return path if type(held) is dict else followed_by(ANY_ELEMENT, is_element=True)
-        containers = (list, tuple, dict, set, frozenset, collections.deque)
-        if any(objects.is_a(holder, kind) for kind in containers):
-            return followed_by(ANY_ELEMENT, is_element=True)
+        if type(holder) is not list:
+            for name, value in objects.attributes(holder):
+                if value is held:
+                    return self._by_attribute(replace(path, owner=holder), name, parent, child)
+        is_store_of_cache = type(holder) is _LRU_CACHE and type(held) is dict
+        if not is_store_of_cache and any(objects.is_a(holder, kind) for kind in _CONTAINERS):
+            return path.then(Hop(Link.ELEMENT), parent, child, _fullness(holder, path.owner))
         return path
 
-    def _by_attribute(self, path: Path, parent: int, name: str) -> Path:
-        """Recognises the attributes that mean something to PyTorch."""
-        owner = self._found[parent]
-        if type(owner) is dict and self._parents[parent] >= 0:
-            owner = self._found[self._parents[parent]]
-        if objects.is_a(owner, torch.nn.Module) and name in modules.MEMBERS:
-            return replace(path, steps=path.steps[:-1], is_namespace=True)
-        if objects.is_a(owner, torch.optim.Optimizer) and name == "state":
-            return replace(path, purpose=Purpose.MODEL_STATE, optimizer=id(owner))
-        if modules.holds_hooks(name):
-            return replace(path, cause="hook")
-        return path
-
-    def _keys_of(self, index: int) -> dict[int, object]:
-        if index not in self._keys:
-            self._keys[index] = {id(value): key for key, value in objects.items(self._found[index])}
-        return self._keys[index]
-
-    def _frame_of(self, value: object) -> FrameType | None:
-        if type(value) is FrameType:
-            return value
-        names = (name for kind, name in _FRAME_ATTRIBUTES if type(value) is kind)
-        frame: FrameType | None = next((getattr(value, name) for name in names), None)
-        return frame
-
-    def _variable_name(self, frame: FrameType, held: object) -> str | None:
+    def _into_frame(self, path: Path, frame: FrameType, parent: int, child: int) -> Path:
+        held = self._found[child]
         if type(held) is CellType:
             held = held.cell_contents
         variables: dict[str, object] = self._shim.frame_locals(frame)
-        return next((name for name, value in variables.items() if value is held), None)
+        name = next((name for name, value in variables.items() if value is held), None)
+        if name is None:
+            return path
+        # An exception that is on its way up, or has ended the job, only shows the frames it left.
+        start = path.root.hop
+        if start.link is Link.UNNAMED or start == Hop(Link.GLOBAL, "sys"):
+            return _starting_at(local_root(frame.f_code, name), child)
+        return path.then(Hop(Link.FRAME, name, frame.f_code.co_name), parent, child)
+
+    def _by_attribute(self, path: Path, name: str, parent: int, child: int) -> Path:
+        if objects.is_a(path.owner, torch.nn.Module) and name in MEMBERS:
+            path = path.reaching(Kind.BUFFERS) if name == BUFFERS else path
+            return replace(path, is_namespace=True)
+        path = path.then(
+            Hop(Link.ATTRIBUTE, int(name) if name.isdecimal() else name), parent, child
+        )
+        return path.reaching(Kind.HOOKS) if holds_hooks(name) else path
+
+    def _by_key(self, path: Path, key: object, parent: int, child: int) -> Path:
+        kind, owner = Kind.DICTIONARY, path.owner
+        is_optimizer = objects.is_a(owner, torch.optim.Optimizer)
+        if is_optimizer and objects.instance_dict(owner).get("state") is self._found[parent]:
+            if id(owner) not in self._optimized:
+                self._optimized[id(owner)] = set(map(id, modules.parameters([], [owner])))
+            is_current = id(key) in self._optimized[id(owner)]
+            kind = Kind.OPTIMIZER_STATE if is_current else Kind.STALE_STATE
+        return path.reaching(kind).then(Hop(Link.ELEMENT, _name_of_key(key)), parent, child)
+
+    def _keys_of(self, index: int) -> dict[int, object]:
+        """The key for each of a dictionary's values, and for each key itself."""
+        if index not in self._keys:
+            items = objects.items(self._found[index])
+            self._keys[index] = {id(each): key for key, value in items for each in (key, value)}
+        return self._keys[index]

@@ -1,17 +1,15 @@
 """The variables that a search for holders starts from."""
 
 import inspect
-import os
 import sys
 import threading
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-from treering.diagnosis.facts.evidence import Scope
-from treering.diagnosis.introspect import objects
-from treering.diagnosis.introspect.code_owner import CodeOwner, owner_of, stack
-from treering.diagnosis.introspect.loops import line_that_updates
+from treering.diagnosis.facts.holder import Hop, Link, Variable
+from treering.diagnosis.introspect import loops, objects
+from treering.diagnosis.introspect.code_owner import CodeOwner, Line, job_stack, owner_of, stack
 from treering.plugin.shim import Shim
 
 
@@ -19,22 +17,35 @@ from treering.plugin.shim import Shim
 class Root:
     """The start of a path."""
 
-    label: str
-    scope: Scope
+    hop: Hop
     code: CodeType | None = None
-    variable: str = ""
     thread: str = ""
     is_namespace: bool = False
+    is_short_lived: bool = False
 
-    def location(self) -> str:
-        line = self.code and line_that_updates(self.code, self.variable)
-        where = f"{os.path.basename(self.code.co_filename)}:{line}" if self.code and line else ""
-        return ", ".join(filter(None, (where, self.thread and f"in thread {self.thread}")))
+    @property
+    def is_overwritten(self) -> bool:
+        return self.code is not None and loops.is_overwritten(self.code, str(self.hop.name))
+
+    def describe(self, *, is_whole_path: bool) -> Variable:
+        code, name = self.code, str(self.hop.name)
+        if code is None:
+            return Variable(thread=self.thread)
+        line = loops.line_that_updates(code, name)
+        # A local that no loop mentions is an argument or a temporary of this one call.
+        is_passing = is_whole_path and self.hop.link is Link.LOCAL and not loops.uses(code, name)
+        return Variable(
+            updated_at=Line(code.co_filename, line, code.co_name) if line else None,
+            file=code.co_filename,
+            thread=self.thread,
+            is_librarys=owner_of(code.co_filename) is not CodeOwner.USER,
+            is_carried=not (is_passing or self.is_overwritten),
+            is_short_lived=self.is_short_lived,
+        )
 
 
-def local_root(code: CodeType, variable: str, thread: str = "") -> Root:
-    scope = Scope.LOCAL if owner_of(code.co_filename) is CodeOwner.USER else Scope.LIBRARY_LOCAL
-    return Root(f"{code.co_name}() local {variable}", scope, code, variable, thread)
+def local_root(code: CodeType, name: str, thread: str = "", is_short_lived: bool = False) -> Root:
+    return Root(Hop(Link.LOCAL, name, code.co_name), code, thread, is_short_lived=is_short_lived)
 
 
 @dataclass
@@ -53,7 +64,7 @@ class Roots:
         self.namespaces.append(namespace)
         for name, value in objects.items(namespace):
             if type(name) is str and name != "__builtins__":
-                self.add(0, value, Root(prefix + name, Scope.GLOBAL, code, name))
+                self.add(0, value, Root(Hop(Link.GLOBAL, prefix + name), code))
 
 
 def _thread_names() -> dict[int | None, str]:
@@ -62,14 +73,23 @@ def _thread_names() -> dict[int | None, str]:
     return {**names, threading.main_thread().ident: ""}
 
 
+def _called_from_loops(innermost: FrameType) -> list[FrameType]:
+    frames = job_stack(innermost)
+    looping = (
+        depth
+        for depth, frame in enumerate(frames)
+        if owner_of(frame.f_code.co_filename) is CodeOwner.USER
+        if loops.around(frame.f_code, frame.f_lasti)
+    )
+    return frames[next(looping, len(frames)) + 1 :]
+
+
 def gather(shim: Shim, *, with_library_globals: bool) -> Roots:
     roots = Roots()
     names = _thread_names()
-    frames: list[tuple[FrameType, str]] = [
-        (frame, names.get(thread, ""))
-        for thread, innermost in sys._current_frames().items()
-        for frame in stack(innermost)
-    ]
+    stacks = {thread: stack(innermost) for thread, innermost in sys._current_frames().items()}
+    frames = [(each, names.get(thread, "")) for thread, its in stacks.items() for each in its]
+    short_lived = {each for its in stacks.values() if its for each in _called_from_loops(its[-1])}
     users = [pair for pair in frames if owner_of(pair[0].f_code.co_filename) is CodeOwner.USER]
 
     for frame, _ in users:
@@ -88,12 +108,13 @@ def gather(shim: Shim, *, with_library_globals: bool) -> Roots:
         roots.add_globals(frame.f_globals, "", None)  # of code that no module owns
 
     for tier, chosen in enumerate((users, frames)):
-        for frame, thread in chosen:
+        for frame, thread_name in chosen:
             if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
                 for name, value in shim.frame_locals(frame).items():
-                    roots.add(tier, value, local_root(frame.f_code, name, thread))
+                    root = local_root(frame.f_code, name, thread_name, frame in short_lived)
+                    roots.add(tier, value, root)
     for name, namespace in library_namespaces:
         roots.namespaces.append(namespace)
         if with_library_globals:
-            roots.add(2, namespace, Root(name, Scope.GLOBAL, is_namespace=True))
+            roots.add(2, namespace, Root(Hop(Link.GLOBAL, name), is_namespace=True))
     return roots

@@ -1,4 +1,4 @@
-"""Finds who holds a sample of blocks. It runs none of the job's code, and returns only text."""
+"""Finds who holds a sample of blocks. It runs and keeps nothing of the job's."""
 
 import contextlib
 import functools
@@ -6,20 +6,18 @@ import gc
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from treering.diagnosis.facts.evidence import Holder, Purpose
+from treering.diagnosis.facts.holder import NATIVE_HOLDER, Holder, Hop, Kind, Link
 from treering.diagnosis.holders import roots
 from treering.diagnosis.holders.grouping import Block, HeldBlock, group_by_holder
-from treering.diagnosis.holders.paths import Paths
-from treering.diagnosis.introspect import graphs, modules, objects, tensors
+from treering.diagnosis.holders.paths import Path, Paths, native_path
+from treering.diagnosis.introspect import graphs, modules, tensors
 from treering.plugin.shim import Shim
 
 _TIME_LIMIT_SECONDS = 1.5
-_NATIVE = Holder("native code", "native code", "native")
 
 
 @contextlib.contextmanager
@@ -43,9 +41,10 @@ class _Pass:
         starts = roots.gather(shim, with_library_globals=is_thorough)
         wanted = [*tensors.HOLDING_TYPES, torch.nn.Module]
         get_objects = gc.get_objects if is_thorough else None
-        self._found, parents = shim.reach(starts.tiers, starts.namespaces, wanted, get_objects)
-        self._routes = Paths(shim, starts, self._found, parents)
-        self._candidates = tensors.without_plain_host_tensors(self._found)
+        self._found, parents = shim.reach(
+            starts.tiers, starts.namespaces, wanted, get_objects, tensors.filter_for(blocks)
+        )
+        self._paths = Paths(shim, starts, self._found, parents)
         self._blocks, self._deadline = blocks, deadline
 
     def held_blocks(self) -> Iterator[HeldBlock]:
@@ -56,7 +55,7 @@ class _Pass:
         yield from self._in_tensors(native=True)
 
     def _unfinished(self) -> Iterator[tuple[int, Any]]:
-        for candidate in self._candidates:
+        for candidate in enumerate(self._found):
             if not self._blocks or time.thread_time() > self._deadline:
                 return
             yield candidate
@@ -65,25 +64,39 @@ class _Pass:
     def _names_in_hooks(self) -> set[str]:
         return modules.names_used_by_hooks(self._found)
 
+    def _path_to(self, index: int) -> Path:
+        """Looks, where no variable holds a tensor, for a cycle that the collector cannot see."""
+        path, value = self._paths.to(index), self._found[index]
+        if path.root.hop.link not in (Link.NATIVE, Link.UNNAMED):
+            return path
+        if graphs.graph_of(tensors.gradient_of(value)) is not None:
+            return native_path(index).reaching(Kind.GRADIENT_CYCLE)
+        if graphs.is_packed_by_its_own_node(value):
+            return native_path(index).reaching(Kind.PACKED_OUTPUT)
+        return path
+
     def _in_tensors(self, *, native: bool) -> Iterator[HeldBlock]:
         for index, value in self._unfinished():
-            for extent in tensors.extents(value) if self._routes.is_native(index) == native else ():
+            for extent in tensors.extents(value) if self._paths.is_native(index) == native else ():
                 if block := self._blocks.pop(extent.block_address, None):
-                    path = self._routes.to(index)
+                    path = self._path_to(index)
                     if 2 * extent.size_bytes <= block.size_bytes:
-                        yield HeldBlock(block, path, "view")
-                    else:
-                        is_hooks = path.last_name in self._names_in_hooks
-                        yield HeldBlock(block, path, "hook" if is_hooks else None)
+                        path = path.then(Hop(Link.VIEW))
+                    elif path.last_name in self._names_in_hooks:
+                        path = path.reaching(Kind.FILLED_BY_HOOK)
+                    yield HeldBlock(block, path)
 
     def _in_gradients(self) -> Iterator[HeldBlock]:
         for index, value in self._unfinished():
             for extent in tensors.extents(tensors.gradient_of(value)):
                 if block := self._blocks.pop(extent.block_address, None):
-                    path = self._routes.to_gradient(index)
-                    if objects.is_a(value, torch.nn.Parameter):
-                        path = replace(path, purpose=Purpose.MODEL_STATE)
-                    yield HeldBlock(block, path)
+                    yield HeldBlock(block, self._path_to(index).then(Hop(Link.GRADIENT)))
+
+    def _path_to_graph(self, number: int) -> Path:
+        """The number is a tensor's index, or its complement for the tensor's gradient."""
+        if number >= 0:
+            return self._path_to(number).then(Hop(Link.GRAPH))
+        return self._path_to(~number).then(Hop(Link.GRADIENT)).then(Hop(Link.GRAPH))
 
     def _in_graphs(self) -> Iterator[HeldBlock]:
         """Every tensor of a turn reaches a growing graph, so those that carry it on come first."""
@@ -93,7 +106,7 @@ class _Pass:
             # A gradient has a graph of its own after backward(create_graph=True).
             for number, tensor in ((index, value), (~index, tensors.gradient_of(value))):
                 if (graph := graphs.graph_of(tensor)) is not None:
-                    paths = self._routes
+                    paths = self._paths
                     is_passing = paths.is_native(index) or paths.is_overwritten_each_turn(index)
                     (passing if is_passing else carried).append((number, graph))
         for sources in (carried, passing):
@@ -101,13 +114,8 @@ class _Pass:
                 if not self._blocks:
                     return
                 if block := self._blocks.pop(extent.block_address, None):
-                    nearest, *tied = (
-                        self._routes.to(number)
-                        if number >= 0
-                        else self._routes.to_gradient(~number)
-                        for number in numbers
-                    )
-                    yield HeldBlock(block, nearest, "autograd_graph", tuple(tied))
+                    nearest, *rivals = map(self._path_to_graph, numbers)
+                    yield HeldBlock(block, nearest, tuple(rivals))
 
 
 def _may_be_growing(unfound: Collection[Block], held_blocks: Sequence[HeldBlock]) -> bool:
@@ -127,9 +135,9 @@ def _blocks_by_holder(shim: Shim, blocks: dict[int, Block]) -> dict[Holder, list
 
     held = group_by_holder(held_blocks)
     # Some nodes hide what they keep, so a graph that holds other blocks is the likeliest holder.
-    by_graph = (holder for holder in held if holder.cause == "autograd_graph")
-    remainder = max(by_graph, key=lambda holder: len(held[holder]), default=_NATIVE)
-    if time.thread_time() < deadline or remainder is not _NATIVE:
+    by_graph = (holder for holder in held if holder.has(Link.GRAPH))
+    remainder = max(by_graph, key=lambda holder: len(held[holder]), default=NATIVE_HOLDER)
+    if time.thread_time() < deadline or remainder is not NATIVE_HOLDER:
         held.setdefault(remainder, []).extend(blocks.values())
     return held
 

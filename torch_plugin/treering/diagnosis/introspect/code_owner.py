@@ -62,6 +62,19 @@ def stack(frame: FrameType | None) -> list[FrameType]:
     return frames[::-1]
 
 
+def job_stack(frame: FrameType | None) -> list[FrameType]:
+    """Without what runs the job, such as pytest, a notebook or a launcher, which has loops too."""
+    frames = stack(frame)
+    scripts = (
+        depth
+        for depth, each in enumerate(frames)
+        if each.f_code.co_name == "<module>" and dict.get(each.f_globals, "__name__") == "__main__"
+    )
+    frames = frames[max(scripts, default=0) :]
+    users = (n for n, f in enumerate(frames) if owner_of(f.f_code.co_filename) is CodeOwner.USER)
+    return frames[next(users, 0) :]
+
+
 def responsible_line(frame: FrameType | None) -> Line | None:
     """The user's innermost line, or else a library's."""
     frames = [f for f in stack(frame) if owner_of(f.f_code.co_filename) > CodeOwner.RUNTIME]

@@ -60,10 +60,8 @@ def _node_class(node: Any) -> Any:
     return autograd.CUSTOM_NODE if objects.is_a(node, autograd.CUSTOM_NODE) else type(node)
 
 
-def _kept_by_node(node: Any) -> list[Any]:
-    kept = [value for _, value in objects.items(objects.instance_dict(node))]
-    if type(node) is autograd.ACCUMULATE_GRAD:
-        kept += [node.variable, gradient_of(node.variable)]
+def _saved_by_node(node: Any) -> list[Any]:
+    kept = []
     for descriptor in _saved_descriptors(_node_class(node)):
         with contextlib.suppress(RuntimeError):  # Backward has released it.
             if autograd.READS_PACKED_DATA:
@@ -72,6 +70,21 @@ def _kept_by_node(node: Any) -> list[Any]:
             else:
                 kept.append(_unpack_without_hooks(node, descriptor))
     return [one for value in kept for one in objects.elements(value) or [value]]
+
+
+def _kept_by_node(node: Any) -> list[Any]:
+    kept = [value for _, value in objects.items(objects.instance_dict(node))]
+    if type(node) is autograd.ACCUMULATE_GRAD:
+        kept += [node.variable, gradient_of(node.variable)]
+    return [one for value in kept for one in objects.elements(value) or [value]] + _saved_by_node(
+        node
+    )
+
+
+def is_packed_by_its_own_node(value: Any) -> bool:
+    """Autograd detaches an output before its own node saves it. A pack hook may not."""
+    node = graph_of(value) if autograd.READS_PACKED_DATA else None
+    return node is not None and any(kept is value for kept in _saved_by_node(node))
 
 
 def kept_by(

@@ -3,9 +3,8 @@
 import dis
 import functools
 import itertools
-import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +12,7 @@ _T = TypeVar("_T")
 _MOST_REMEMBERED = 1024
 _VARIABLE_SCOPES = ("_FAST", "_NAME", "_DEREF", "_GLOBAL")
 _HANDLER_STARTS = ("PUSH_EXC_INFO", "CLEANUP_THROW")
+_ENDS_OF_FLOW = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "RETURN_", "RAISE_", "RERAISE")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 
 
@@ -55,43 +55,92 @@ def loop_ranges(code: CodeType) -> tuple[range, ...]:
     return tuple(loops)
 
 
-class _Use(NamedTuple):
-    """A mention of a variable."""
+def around(code: CodeType, offset: int) -> list[range]:
+    return [loop for loop in loop_ranges(code) if offset in loop]
+
+
+class Use(NamedTuple):
+    """A mention of a variable in a loop."""
 
     depth: int
-    """In loops."""
     line: int
     stores: bool
     appends: bool
+    offset: int
+
+
+def _accesses(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
+    """Each variable that it mentions, and whether it assigns to it."""
+    if any(scope in instruction.opname for scope in _VARIABLE_SCOPES):
+        # From Python 3.13 one instruction can do two things, as STORE_FAST_LOAD_FAST does.
+        names = instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
+        actions = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
+        for name, action in zip(names, actions, strict=False):
+            yield name, action == "STORE"
 
 
 @_remembered
-def _uses_in_loops(code: CodeType) -> dict[str, list[_Use]]:
-    uses: dict[str, list[_Use]] = {}
+def _uses_in_loops(code: CodeType) -> dict[str, list[Use]]:
+    found: dict[str, list[Use]] = {}
     line, starts = code.co_firstlineno, dict(dis.findlinestarts(code))
-    loops = loop_ranges(code)
     for instruction, following in itertools.pairwise(dis.get_instructions(code)):
         line = starts.get(instruction.offset) or line
-        depth = sum(instruction.offset in loop for loop in loops)
-        if depth and any(scope in instruction.opname for scope in _VARIABLE_SCOPES):
-            # From Python 3.13 one instruction can do two things, as STORE_FAST_LOAD_FAST does.
-            names = (
-                instruction.argval if type(instruction.argval) is tuple else [instruction.argval]
-            )
-            actions = re.findall("LOAD|STORE", instruction.opname)
-            appends = following.argval in ("append", "extend")
-            for name, action in zip(names, actions, strict=False):
-                uses.setdefault(name, []).append(_Use(depth, line, action == "STORE", appends))
-    return uses
+        if depth := len(around(code, instruction.offset)):
+            appends = type(following.argval) is str and following.argval in ("append", "extend")
+            for name, stores in _accesses(instruction):
+                use = Use(depth, line, stores, appends, instruction.offset)
+                found.setdefault(name, []).append(use)
+    return found
+
+
+def uses(code: CodeType, name: str) -> list[Use]:
+    return _uses_in_loops(code).get(name, [])
 
 
 def line_that_updates(code: CodeType, name: str) -> int | None:
     """The line in a loop that most likely adds to the variable: the deepest, then the last."""
-    updates = [use for use in _uses_in_loops(code).get(name, ()) if use.stores or use.appends]
+    updates = [use for use in uses(code, name) if use.stores or use.appends]
     return max(updates).line if updates else None
 
 
+@_remembered
+def _successors(code: CodeType) -> dict[int, list[int]]:
+    found = {}
+    for instruction, following in itertools.pairwise(dis.get_instructions(code)):
+        targets = [instruction.argval] if instruction.opcode in _JUMPS else []
+        goes_on = not instruction.opname.startswith(_ENDS_OF_FLOW)
+        found[instruction.offset] = targets + [following.offset] * goes_on
+    return found
+
+
+@_remembered
+def _read_by_functions(code: CodeType) -> frozenset[str]:
+    """The globals and cells that functions defined in this code read."""
+    names = set(code.co_cellvars)
+    for inner in code.co_consts:
+        if type(inner) is CodeType and not inner.co_name.endswith(("comp>", "genexpr>")):
+            loads = (each for each in dis.get_instructions(inner) if each.opname == "LOAD_GLOBAL")
+            names |= {each.argval for each in loads} | _read_by_functions(inner)
+    return frozenset(names)
+
+
 def is_overwritten(code: CodeType, name: str) -> bool:
-    """Whether the deepest loop that mentions the variable assigns to it before reading it."""
-    uses = _uses_in_loops(code).get(name)
-    return bool(uses and max(uses, key=lambda use: use.depth).stores)
+    """Whether every way through the deepest loop that mentions it assigns before it reads."""
+    mentions = uses(code, name)
+    if not any(use.stores for use in mentions) or name in _read_by_functions(code):
+        return False
+    loop = around(code, max(mentions, key=lambda use: use.depth).offset)[-1]
+    stores_at = {use.offset: use.stores for use in reversed(mentions)}
+    pending, seen, is_stored = [loop.start], set(), False
+    while pending:
+        offset = pending.pop()
+        if offset in seen or offset not in loop:
+            continue
+        seen.add(offset)
+        if offset not in stores_at:
+            pending += _successors(code).get(offset, ())
+        elif not stores_at[offset]:
+            return False
+        else:
+            is_stored = True
+    return is_stored

@@ -10,6 +10,7 @@ import torch
 
 from treering.diagnosis.introspect import objects
 from treering.plugin.torch_private.tensors import (
+    IMPLEMENTATION,
     STORAGE,
     TENSOR,
     dispatches_to_python,
@@ -32,13 +33,9 @@ def is_tensor(value: object) -> bool:
     return objects.is_a(value, TENSOR)
 
 
-def without_plain_host_tensors(values: Iterable[Any]) -> list[tuple[int, Any]]:
-    """Numbers the values, and quickly drops the kind that a dataset may have millions of."""
-    return [
-        (index, value)
-        for index, value in enumerate(values)
-        if type(value) is not torch.Tensor or value.is_cuda or value.requires_grad
-    ]
+def filter_for(block_addresses: Iterable[int]) -> tuple[type, Any, set[int]]:
+    """Has the shim's `reach` pass over plain tensors that cannot be holding these blocks."""
+    return torch.Tensor, IMPLEMENTATION, set(block_addresses)
 
 
 def _is_wrapper(tensor: Any) -> bool:

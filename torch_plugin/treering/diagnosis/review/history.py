@@ -1,31 +1,32 @@
 """Collects the facts of one stretch of a run, a generation at a time, and has them judged."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import functools
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from treering.base import core
+from treering.diagnosis.collect.cohorts import Bands, Cohorts
 from treering.diagnosis.collect.memory_source import MemorySource
-from treering.diagnosis.collect.timeline import Sample, Timeline, band_generations
-from treering.diagnosis.facts.evidence import Trend
-from treering.diagnosis.facts.floor import Floor, Moment
+from treering.diagnosis.collect.timeline import Sample, Timeline
+from treering.diagnosis.facts.run import Run
+from treering.diagnosis.facts.series import Moment, Series
 from treering.diagnosis.failures import Failures
-from treering.diagnosis.introspect import statements
 from treering.diagnosis.introspect.code_owner import Line
-from treering.diagnosis.judge import growth as judge
-from treering.diagnosis.review.searches import Searches
-from treering.plugin.shim import Census, Shim
-
-_SITES_PER_DEVICE = 65536  # TREERING_MAX_SITES
-# A survey may read this many blocks for each one that the job allocates. Past that it skips turns.
-_BLOCKS_READ_PER_ALLOCATION = 16
-_BLOCKS_READ_FREELY = 2048
+from treering.diagnosis.judge.growth import LEAST_GENERATIONS, Growth
+from treering.diagnosis.review.recorder import Recorder, line_of
+from treering.diagnosis.review.stall import Stall
+from treering.diagnosis.steps import taps
+from treering.diagnosis.steps.clock import Tick
+from treering.diagnosis.steps.step_detector import Loops
+from treering.plugin.shim import Shim
 
 
 class Holdings(NamedTuple):
     """What was live at some instant."""
 
-    bands: list[tuple[int, int]]
-    """Bytes and blocks by allocating generation."""
+    bands: Bands
     lines: list[tuple[Line, int]]
 
 
@@ -33,165 +34,159 @@ class History:
     """Its generation 0 is everything before its first tick."""
 
     def __init__(self, source: MemorySource, shim: Shim, failures: Failures) -> None:
-        self._shim = shim
+        self._shim, self._failures = shim, failures
         self.source = source
-        self.now = Moment(0, 0)
+        self.generation = self._trained = 0
         self.base = source.ledger.generation()
         """The ledger's number for generation 0."""
-        self.trends: dict[int, Trend] = {}
         self.timeline = Timeline()
-        self.outside = Floor()
+        self.outside = Series()
         """Device memory that the allocator does not hold."""
-        self.host_heap = Floor()
-        self.surroundings_sampled = self.now
+        self.host_heap = Series()
+        self.surroundings_sampled = Moment(0, 0)
         self.turn_peak_bytes: dict[int, int] = {}
         """The last finished turn's, by device."""
-        self._searches = Searches(shim, self.base, failures)
-        self._survey_census = self._new_census()
-        self._surveyed_bytes: dict[int, int] = {}
-        self._closed = self._surveyed = self.now
-        self._unread_blocks = 0
-        self._statements_read: set[int] = set()
+        self.earlier_peak_bytes: dict[int, int] = {}
+        """The highest of any finished turn."""
+        self.live_bytes = self.live_blocks = 0
+        """At the last tick."""
+        self.stall: Stall | None = None
+        self._counts_allocations = True
+        self._recorder = Recorder(source.ledger, shim, failures, since=self.base + 1)
+        self._cohorts = Cohorts(shim.Census(source.ledger.handle), self.base)
+        self._working_bytes = Series()
+        self._loop: Loops = ()
+        self._loop_start = 0
+        self._main_loop: tuple[int, Moment] | None = None
+        """The length and end of the longest loop that has ended."""
 
-    def tick(self, trained: bool) -> None:
-        """Ends the current generation, which did or did not run a backward pass."""
-        closing = Moment(self.now.generation, self.now.trained + trained)
-        floor_bytes = allocations = 0
-        for device in self.source.ledger.devices():
-            turn = self.source.ledger.turn(device)
-            floor_bytes += turn.floor_bytes
-            allocations += turn.allocation_count
-            self.turn_peak_bytes[device] = turn.peak_bytes
-        self.timeline.note_turn(floor_bytes, sum(self.turn_peak_bytes.values()))
-        self._unread_blocks -= _BLOCKS_READ_FREELY + _BLOCKS_READ_PER_ALLOCATION * allocations
-        is_sampled = self.timeline.is_due(closing.generation)
-        if is_sampled or self._unread_blocks <= 0:
-            self._survey(closing)
-        if is_sampled:
-            band_bytes = [size_bytes for size_bytes, _ in self._bands(self._survey_census)]
+    def tick(self, tick: Tick) -> None:
+        self._trained += tick.trained * tick.generations
+        self.generation += tick.generations
+        closing = Moment(self.generation - 1, self._trained, time.monotonic())
+        if tick.loops[:1] != self._loop:
+            self._change_loop(tick.loops[:1])
+        self._counts_allocations &= tick.is_from_allocations
+        floor_bytes = peak_bytes = self.live_bytes = self.live_blocks = allocations = 0
+        for device, floor, peak, live, blocks, allocated in self._recorder.record(closing):
+            floor_bytes, peak_bytes = floor_bytes + floor, peak_bytes + peak
+            self.live_bytes += live
+            self.live_blocks += blocks
+            allocations += allocated
+            self.turn_peak_bytes[device] = peak
+            if peak > self.earlier_peak_bytes.get(device, 0):
+                self.earlier_peak_bytes[device] = peak
+        if closing.generation:
+            self._working_bytes.add(closing, peak_bytes - floor_bytes, 0)
+        self._cohorts.earn(allocations)
+        self.timeline.note_turn(floor_bytes, peak_bytes)
+        if self.timeline.is_due(closing.generation):
+            bands = self._cohorts.update(closing.generation, self.live_bytes, self.live_blocks)
+            band_bytes = [size_bytes for size_bytes, _ in bands]
             self.timeline.add(closing.generation, self._reserved_bytes(), band_bytes)
-        self._closed = closing
-        self.now = Moment(closing.generation + 1, closing.trained)
-        self.source.tick()
-        if self._searches.suspects and self._searches.has_time():
-            self._find_holders()
+        self.source.tick(tick.generations, allocations)
+        self._recorder.search_if_due()
+        if self.stall is not None:
+            is_over = self.generation - self.stall.last_generation >= LEAST_GENERATIONS
+            if is_over or self.generation == tick.generations:
+                self.stall = None
+            else:
+                self.stall.sample(may_search=True)
 
-    def _survey(self, closing: Moment) -> None:
-        self._unread_blocks = self._survey_census.take()
-        self._surveyed = closing
-        changes = self._survey_census.changes(self.base + closing.generation)
-        for origin, settled_count, settled_bytes, all_bytes in changes:
-            trend = self._trend(origin)
-            # The newest settled blocks are those of the generation before.
-            trend.block_count.observe(self._closed, settled_count, settled_bytes)
-            trend.all_bytes.observe(closing, all_bytes, all_bytes)
-            self._surveyed_bytes[origin] = all_bytes
-            if trend.all_bytes.height == judge.RISES_AT_OUT_OF_MEMORY:
-                self._read_statement(origin)
-            self._searches.consider(origin, trend)
+    def _change_loop(self, loop: Loops) -> None:
+        end = self._recorder.recorded
+        length = end.generation - self._loop_start
+        if self._main_loop is None or length > self._main_loop[0]:
+            self._main_loop = length, end
+        self._loop, self._loop_start = loop, end.generation
 
-    def _trend(self, origin: int) -> Trend:
-        if origin not in self.trends:
-            device, site = divmod(origin, _SITES_PER_DEVICE)
-            line, innermost = self._shim.describe_site(site)
-            self.trends[origin] = Trend(device, Line(*line), Line(*innermost))
-        return self.trends[origin]
+    def note_stall(self, *, may_search: bool) -> None:
+        if self.stall is None:
+            self.stall = Stall(self.source.ledger, self._shim, self._failures, self.generation)
+        self.stall.last_generation = self.generation
+        self.stall.sample(may_search=may_search)
 
-    def _read_statement(self, origin: int) -> None:
-        if origin not in self._statements_read:
-            self._statements_read.add(origin)
-            trend = self.trends[origin]
-            statement = statements.statement_at(trend.innermost_line)
-            trend.concatenates = statements.may_concatenate(statement)
-            trend.operands = statements.operands(statement)
+    def inherit(self, earlier: "History", kept: Sequence[int]) -> None:
+        """Takes the series over, with generation N ending where generation `kept[N]` did."""
+        if not kept:
+            return
+        self.generation = len(kept)
+        self.source.tick(max(0, len(kept) - self.base), allocations=0)
+        self.base = max(0, self.base - len(kept))
+        self._cohorts = Cohorts(self._shim.Census(self.source.ledger.handle), self.base)
+        self._recorder, self._loop = earlier._recorder, earlier._loop  # noqa: SLF001
+        self._recorder.recorded = Moment(len(kept) - 1, 0, time.monotonic())
+        for origin in self._recorder.origins.values():
+            origin.blocks, origin.sizes = origin.blocks.sampled(kept), origin.sizes.sampled(kept)
 
-    def _find_holders(self) -> None:
-        with self._searches.timed():
-            self._read_live_bytes()
-            self._searches.run(self.trends, self._census_now(), self.now)
-
-    def _read_live_bytes(self) -> None:
-        ledger = self.source.ledger
-        usage = {device: ledger.sites(device) for device in ledger.devices()}
-        for origin, trend in self.trends.items():
-            by_site, site = usage[trend.device], origin % _SITES_PER_DEVICE
-            trend.live_bytes = by_site[site].live_bytes if site < len(by_site) else 0
-
-    def growths(self, *, must_search: bool) -> list[judge.Growth]:
-        """The leaks and buildups so far. An overdue search can be made whatever it costs."""
-        rising = [trend for trend in self.trends.values() if judge.is_worth_judging(trend)]
-        if not rising:
-            return []
-        self._read_live_bytes()
-        suspects = (self.trends[origin] for origin in self._searches.suspects)
-        if must_search and not all(trend.holders for trend in suspects):
-            self._find_holders()
-        rooms = (self.source.usable_bytes(device) for device in {t.device for t in rising})
-        room_bytes = min((room for room in rooms if room), default=float("inf"))
-        return judge.judge(rising, self._surveyed, room_bytes)
-
-    def growths_at_out_of_memory(self) -> list[judge.Growth]:
-        """By laxer rules: whatever has grown until now has done its harm."""
-        settled = self._census_now().changes(self.base + self.now.generation)
-        for origin, settled_count, settled_bytes, _ in settled:
-            self._trend(origin).block_count.observe(self._closed, settled_count, settled_bytes)
-        self._read_live_bytes()
-        unexplained = (
-            judge.rises_of(trend) >= judge.RISES_AT_OUT_OF_MEMORY and not trend.holders
-            for trend in self.trends.values()
+    def run(self, *, ran_out: bool = False) -> Run:
+        origins = list(self._recorder.origins.values())
+        rooms = map(self.source.usable_bytes, {origin.device for origin in origins})
+        return Run(
+            origins=origins,
+            now=self._recorder.recorded,
+            room_bytes=min(filter(None, rooms), default=math.inf),
+            working_bytes=self._working_bytes,
+            main_loop_end=self._main_loop and self._main_loop[1],
+            counts_allocations=self._counts_allocations,
+            has_optimizer=self._counts_allocations and taps.optimizer_exists(),
+            ran_out=ran_out,
         )
-        if any(unexplained) and self._searches.has_time():
-            self._find_holders()
-        return judge.judge(self.trends.values(), self._surveyed, room_bytes=0)
+
+    def growths(self, *, must_search: bool, ran_out: bool = False) -> list[Growth]:
+        """The leaks and buildups so far. Those against time come last."""
+        run_of = functools.partial(self.run, ran_out=ran_out)
+        growths = self._recorder.growths(run_of, must_search=must_search, ran_out=ran_out)
+        if self.stall is not None:
+            lines = {part.origin.line for growth in growths for part in growth.parts}
+            timed = self.stall.growths(must_search=must_search, ran_out=ran_out)
+            growths += [growth for growth in timed if growth.main.origin.line not in lines]
+        return growths
 
     def sample_surroundings(self) -> None:
         """Notes the memory that is not the allocator's. Asks the driver, so not on every turn."""
-        self.surroundings_sampled = self._closed
+        moment = self.surroundings_sampled = self._recorder.recorded
         outside_bytes = 0
         for device in self.source.ledger.devices():
             if capacity := self.source.capacity(device):
                 used_bytes = capacity.total_bytes - capacity.free_bytes
                 outside_bytes += max(0, used_bytes - self.source.reserved_bytes(device)[0])
-        self.outside.observe(self._closed, outside_bytes, outside_bytes)
+        self.outside.add(moment, outside_bytes, outside_bytes)
         if (host_bytes := core.host_heap_bytes()) is not None:
-            self.host_heap.observe(self._closed, host_bytes, host_bytes)
+            self.host_heap.add(moment, host_bytes, host_bytes)
 
-    def holdings(self, *, as_of_last_step: bool) -> tuple[Sample, Holdings]:
-        """The unfinished generation's sample, and what is live now or was at the last survey."""
-        turns = [self.source.ledger.turn(device) for device in self.source.ledger.devices()]
-        census = self._census_now()
+    def holdings(self, *, is_exact: bool, as_of_last_step: bool) -> tuple[Sample, Holdings]:
+        """The unfinished generation's sample, and what is live now or was at the last tick."""
+        ledger = self.source.ledger
+        turns = [ledger.turn(device) for device in ledger.devices()]
+        live = sum(turn.live_bytes for turn in turns), sum(turn.live_count for turn in turns)
+        bands = self._cohorts.peek(self.generation, *live, is_exact=is_exact)
         sample = Sample(
-            self.now.generation,
+            self.generation,
             sum(turn.floor_bytes for turn in turns),
             sum(turn.peak_bytes for turn in turns),
             self._reserved_bytes(),
-            [size_bytes for size_bytes, _ in self._bands(census)],
+            [size_bytes for size_bytes, _ in bands],
         )
-        by_origin = {origin: all_bytes for origin, _, _, all_bytes in census.changes(0)}
         if as_of_last_step:
-            census, by_origin = self._survey_census, self._surveyed_bytes
-        lines = [(self._trend(origin).line, size) for origin, size in by_origin.items() if size]
-        return sample, Holdings(self._bands(census), lines)
+            bands = self._cohorts.estimate(self.generation, self.live_bytes, self.live_blocks)
+            origins = self._recorder.origins.values()
+            lines = [(origin.line, origin.sizes.level) for origin in origins if origin.sizes.level]
+        else:
+            lines = [
+                line
+                for device in ledger.devices()
+                for line in self.lines_holding(device, (s.live_bytes for s in ledger.sites(device)))
+            ]
+        return sample, Holdings(bands, lines)
 
     def lines_holding(self, device: int, site_bytes: Iterable[int]) -> list[tuple[Line, int]]:
-        """Names the entries of a table of bytes by site."""
+        """Names the entries of a device's table of bytes by site."""
         return [
-            (self._trend(device * _SITES_PER_DEVICE + site).line, size_bytes)
+            (line_of(self._shim, site), size_bytes)
             for site, size_bytes in enumerate(site_bytes)
             if size_bytes
         ]
 
-    def _new_census(self) -> Any:
-        return self._shim.Census(self.source.ledger.handle)
-
-    def _census_now(self) -> Any:
-        census = self._new_census()
-        census.take()
-        return census
-
-    def _bands(self, census: Census) -> list[tuple[int, int]]:
-        return list(census.bands(self.base, band_generations(self.now.generation)))
-
     def _reserved_bytes(self) -> int:
-        source = self.source
-        return sum(source.reserved_bytes(device)[0] for device in source.ledger.devices())
+        return sum(self.source.reserved_bytes(device)[0] for device in self.source.ledger.devices())

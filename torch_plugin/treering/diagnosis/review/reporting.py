@@ -9,22 +9,20 @@ from typing import TYPE_CHECKING
 from treering import simulation
 from treering.base import job, settings
 from treering.diagnosis.collect.timeline import Sample, Timeline, band_generations
+from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect import statements
-from treering.diagnosis.judge import growth as judge
-from treering.diagnosis.wording import findings as wording
-from treering.diagnosis.wording.out_of_memory import Shortage
+from treering.diagnosis.judge.growth import Growth
+from treering.diagnosis.judge.surroundings import host_growth, outside_growth
+from treering.diagnosis.wording import findings, missing, summaries, warnings
 from treering.reports import schema
 
 if TYPE_CHECKING:
     from treering.diagnosis.collect.memory_source import MemorySource
     from treering.diagnosis.review.conclusions import Review
     from treering.diagnosis.review.history import History
+    from treering.plugin import Backend
 
-_MOST_LIVE_SITES = 10
-# Below these, growth outside the allocator is the ordinary settling of a process.
-_LEAST_OUTSIDE_BYTES = 16 << 20
-_LEAST_HOST_BYTES = 512 << 10
-_LEAST_HOST_BYTES_PER_GENERATION = 2 << 10
+MOST_LIVE_SITES = 10
 
 
 def empty_report() -> schema.Report:
@@ -43,8 +41,7 @@ def empty_report() -> schema.Report:
         generations=0,
         ticks=[],
         verdict="inconclusive",
-        summary="No allocation of device memory was seen, so there is nothing to judge. Check "
-        "that the script puts its tensors on a CUDA device.",
+        summary=summaries.NO_ALLOCATION,
         findings=[],
         warnings=[],
         out_of_memory=None,
@@ -92,61 +89,33 @@ def memory(source: MemorySource, *, with_capacity: bool = True) -> schema.Memory
     return _memory(devices)
 
 
-def findings(history: History, growths: list[judge.Growth]) -> list[schema.Finding]:
-    described = []
-    for growth in growths:
-        device = growth.main.trend.device
-        usable_bytes = history.source.usable_bytes(device) if growth.kind == "leak" else None
-        free_bytes = usable_bytes and max(0, usable_bytes - history.turn_peak_bytes.get(device, 0))
-        described.append(wording.finding(growth, history.now.generation, free_bytes))
-    return described
+def finding(history: History, growth: Growth, *, free_bytes: int | None) -> schema.Finding:
+    """`free_bytes` is what the device has left at the peak of a turn."""
+    if growth.is_timed and history.stall is not None:
+        generations = range(history.stall.first_generation, history.generation + 1)
+        return findings.describe(growth, generations, None)
+    is_forecast = growth.kind == "leak" and free_bytes is not None
+    steps_left = growth.steps_left(free_bytes or 0) if is_forecast else None
+    return findings.describe(growth, growth.generations(history.generation), steps_left)
+
+
+def forecast_finding(history: History, growth: Growth, *, is_exact: bool) -> schema.Finding:
+    source, device = history.source, growth.main.origin.device
+    free_bytes = source.usable_bytes(device) if growth.kind == "leak" else None
+    if free_bytes is not None:
+        free_bytes -= source.idle_in_pools_bytes(device, is_exact=is_exact)
+        free_bytes = max(0, free_bytes - history.turn_peak_bytes.get(device, 0))
+    return finding(history, growth, free_bytes=free_bytes)
 
 
 def surroundings(history: History) -> list[schema.JobWarning]:
     """Growth that is not the allocator's."""
-    warnings = []
-    outside = judge.sustained_growth(history.outside, history.surroundings_sampled)
-    if outside and outside.gained_bytes >= _LEAST_OUTSIDE_BYTES:
-        warnings.append(wording.outside_growth(outside))
-    host = judge.sustained_growth(history.host_heap, history.surroundings_sampled)
-    if (
-        host
-        and host.bytes_per_generation >= _LEAST_HOST_BYTES_PER_GENERATION
-        and host.bytes_per_generation * host.duration >= _LEAST_HOST_BYTES
-    ):
-        warnings.append(wording.host_growth(host))
-    return warnings
-
-
-def shortage(
-    history: History, device: int, request_bytes: int, site_bytes: list[int]
-) -> Shortage | None:
-    """The device as a failed request found it. None if the driver cannot say."""
-    source = history.source
-    capacity = source.capacity(device)
-    if capacity is None:
-        return None
-
-    def leaks_here(growths: list[judge.Growth]) -> list[schema.Finding]:
-        here = [g for g in growths if g.kind == "leak" and g.main.trend.device == device]
-        return [wording.finding(growth, history.now.generation, 0) for growth in here]
-
-    unused = source.unused(device)
-    # Unwinding has freed the failed operation's own tensors since the request was refused.
-    unwound_bytes = max(0, sum(site_bytes) - source.ledger.turn(device).live_bytes)
-    return Shortage(
-        request_bytes=request_bytes,
-        total_bytes=capacity.total_bytes,
-        free_bytes=capacity.free_bytes,
-        limit_bytes=source.limit_bytes(device),
-        reserved_bytes=source.reserved_bytes(device)[0],
-        live_bytes=sum(site_bytes),
-        unused_bytes=max(0, unused.total_bytes - unwound_bytes),
-        unused_in_pools_bytes=unused.in_pools_bytes,
-        sites=statements.sites(history.lines_holding(device, site_bytes), _MOST_LIVE_SITES),
-        recent_growth=leaks_here(history.growths_at_out_of_memory()),
-        sustained_leaks=leaks_here(history.growths(must_search=False)),
-    )
+    found = []
+    if outside := outside_growth(history.outside, history.surroundings_sampled):
+        found.append(warnings.outside_growth(outside))
+    if host := host_growth(history.host_heap, history.surroundings_sampled):
+        found.append(warnings.host_growth(host))
+    return found
 
 
 def add_memory(report: schema.Report, source: MemorySource, review: Review | None) -> None:
@@ -157,12 +126,14 @@ def add_memory(report: schema.Report, source: MemorySource, review: Review | Non
         report["driver"] = driver
 
 
-def add_history(report: schema.Report, history: History, *, as_of_last_step: bool) -> None:
-    generation = history.now.generation
+def add_history(
+    report: schema.Report, history: History, *, is_exact: bool, as_of_last_step: bool
+) -> None:
+    generation = history.generation
     width = band_generations(generation)
-    sample, holdings = history.holdings(as_of_last_step=as_of_last_step)
+    sample, holdings = history.holdings(is_exact=is_exact, as_of_last_step=as_of_last_step)
     report["timeline"] = history.timeline.columns(sample)
-    report["live_sites"] = statements.sites(holdings.lines, _MOST_LIVE_SITES)
+    report["live_sites"] = statements.sites(holdings.lines, MOST_LIVE_SITES)
     report["cohorts"] = [
         schema.Cohort(
             first_generation=max(0, (band - 1) * width + 1),
@@ -173,6 +144,19 @@ def add_history(report: schema.Report, history: History, *, as_of_last_step: boo
         for band, (size_bytes, count) in enumerate(holdings.bands)
         if count
     ]
+
+
+def add_caveats(
+    report: schema.Report, failures: Failures, backend: Backend | None, has_shim: bool
+) -> None:
+    report["missing"] = list(map(missing.because_of, failures.all))
+    if failures.has_failed(missing.COUNTING, missing.JUDGING) and not report["findings"]:
+        report["verdict"], report["summary"] = "inconclusive", summaries.DIAGNOSIS_FAILED
+    if backend is not None:
+        report["allocator"], report["fallback_reason"] = backend.allocator, backend.reason
+        if not has_shim:
+            report["summary"] = missing.NO_SHIM
+            report["missing"].append(missing.NO_SHIM)
 
 
 def metrics(

@@ -7,16 +7,18 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping
 
-from treering.diagnosis.facts.evidence import Trend
-from treering.diagnosis.facts.floor import Moment, measure
+from treering.base import core
+from treering.diagnosis.facts.holder import Kind, Link
+from treering.diagnosis.facts.run import Origin
 from treering.diagnosis.failures import Failures
 from treering.diagnosis.holders import search
 from treering.diagnosis.holders.grouping import Block
-from treering.diagnosis.judge import growth as judge
+from treering.diagnosis.judge.parts import is_resized, suspicion
+from treering.diagnosis.wording import missing
 from treering.plugin.shim import Census, Shim
 
-_BLOCKS_SAMPLED = 4096
-_LEAST_BLOCKS_SAMPLED_PER_ORIGIN = 64
+_BLOCKS_SAMPLED = 2048
+_BLOCKS_SAMPLED_PER_ORIGIN = range(32, 257)
 # Searches may take this long in all, and beyond that this share of the run.
 _CREDIT_SECONDS = 1.0
 _SHARE_OF_TIME = 0.03
@@ -24,70 +26,80 @@ _SHARE_OF_TIME = 0.03
 _BACKOFF = 8
 
 
-def _suspicion(trend: Trend) -> int:
-    """Varying shapes often make the bytes rise a few times running, so that counts for less."""
-    return max(trend.block_count.height, trend.all_bytes.height // (1 if trend.concatenates else 3))
+def is_stale(origin: Origin) -> bool:
+    """Whether its holders are unknown, or are a first impression that may since have changed."""
+    if not origin.holders or origin.is_search_outdated:
+        return True
+    return origin.live_bytes > 2 * origin.searched_bytes and any(
+        holder.fullness or holder.root.link is Link.UNNAMED or holder.meets(Kind.OPTIMIZER_STATE)
+        for holder in origin.holders
+    )
 
 
 class Searches:
-    """Those of one history. `base` is the ledger's number for its generation 0."""
+    """Origins are known by their numbers."""
 
-    def __init__(self, shim: Shim, base: int, failures: Failures) -> None:
+    def __init__(self, shim: Shim, ledger: core.Ledger, failures: Failures) -> None:
         self.suspects: set[int] = set()
-        """The origins that are due for a search."""
-        self._shim, self._base, self._failures = shim, base, failures
-        self._due_at_suspicion: dict[int, int] = {}
+        """Those that are due for a search."""
+        self._shim, self._ledger, self._failures = shim, ledger, failures
+        self._last: dict[int, tuple[float, int, bool]] = {}
+        """The suspicion at which each is next due, when it was searched for, and if as resized."""
         self._started = time.monotonic()
         self._spent_seconds = 0.0
 
-    def consider(self, origin: int, trend: Trend) -> None:
-        if _suspicion(trend) >= self._due_at_suspicion.get(origin, judge.SUSPECT_RISES):
-            self.suspects.add(origin)
+    def consider(self, number: int, origin: Origin, generation: int) -> None:
+        due_at_suspicion, searched_in, was_resized = self._last.get(number, (1, 0, False))
+        has_turned = was_resized and not is_resized(origin)
+        origin.is_search_outdated |= has_turned or 2 * origin.sizes.level < origin.searched_bytes
+        if has_turned or (origin.is_search_outdated and generation >= 2 * searched_in):
+            due_at_suspicion = 1  # What grows now may have another holder.
+        if suspicion(origin) >= due_at_suspicion:
+            self.suspects.add(number)
 
     def has_time(self) -> bool:
         elapsed_seconds = time.monotonic() - self._started
         return self._spent_seconds < _CREDIT_SECONDS + _SHARE_OF_TIME * elapsed_seconds
 
     @contextlib.contextmanager
-    def timed(self) -> Iterator[None]:
+    def _timed(self) -> Iterator[None]:
         started = time.thread_time()
         yield
         self._spent_seconds += time.thread_time() - started
 
-    def run(self, trends: Mapping[int, Trend], census: Census, now: Moment) -> None:
-        """Any origin that has begun to rise comes along, so that a leak's parts are named alike."""
-        rising = {
-            origin: trend
-            for origin, trend in trends.items()
-            if origin in self.suspects or judge.rises_of(trend) >= judge.RISES_AT_OUT_OF_MEMORY
-        }
-        for origin in self.suspects:
-            self._due_at_suspicion[origin] = _BACKOFF * _suspicion(trends[origin])
+    def run(self, origins: Mapping[int, Origin], generations: range, now: int) -> None:
+        """`generations` are the ledger's, of the blocks that may have been kept."""
+        for number in self.suspects & origins.keys():
+            due_at_suspicion = _BACKOFF * max(1, suspicion(origins[number]))
+            self._last[number] = due_at_suspicion, now, is_resized(origins[number])
         self.suspects.clear()
-        if blocks := self._sample(rising, census, now):
-            with self._failures.guard("The search for holders"):
-                for origin, shares in search.search(self._shim, blocks).items():
-                    trend = rising[origin]
-                    trend.holders, trend.bytes_at_search = shares, trend.live_bytes
+        with self._timed(), self._failures.guard(missing.SEARCHING):
+            census = self._shim.Census(self._ledger.handle)
+            census.take()
+            if blocks := self._sample(origins, census, generations):
+                for number, shares in search.search(self._shim, blocks).items():
+                    origin = origins[number]
+                    origin.holders, origin.searched_bytes = shares, origin.live_bytes
+                    origin.is_search_outdated = False
 
-    def _sample(self, rising: Mapping[int, Trend], census: Census, now: Moment) -> dict[int, Block]:
-        limit = max(_LEAST_BLOCKS_SAMPLED_PER_ORIGIN, _BLOCKS_SAMPLED // max(1, len(rising)))
+    def _sample(
+        self, origins: Mapping[int, Origin], census: Census, generations: range
+    ) -> dict[int, Block]:
+        limits = _BLOCKS_SAMPLED_PER_ORIGIN
+        limit = min(max(limits[0], _BLOCKS_SAMPLED // max(1, len(origins))), limits[-1])
         blocks = {}
-        for origin, trend in rising.items():
-            if generations := self._generations_to_sample(trend, now):
-                sample = census.sample(origin, *generations, limit)
-                for address, size_bytes, generation in sample:
-                    blocks[address] = Block(size_bytes, generation, origin, trend.line)
-                # The first generation often has a workspace too.
-                sizes = [size for _, size, generation in sample if generation > generations[0]]
-                trend.kept_block_bytes = sum(sizes) / len(sizes) if sizes else 0
+        for number, origin in origins.items():
+            sample = census.sample(number, generations[0], generations[-1], limit)
+            born = sorted({generation for _, _, generation in sample})
+            if is_resized(origin):
+                sample = [block for block in sample if block[2] >= born[-1] - 1]
+            elif len(born) > 2:
+                # The newest are often reached sooner by way of something that does not keep them.
+                newest = born[-1 - max(1, len(born) // 4)]
+                sample = [block for block in sample if block[2] <= newest]
+            for address, size_bytes, generation in sample:
+                blocks[address] = Block(size_bytes, generation, number, origin.line)
+            # The first generation often has a workspace too.
+            sizes = [size_bytes for _, size_bytes, generation in sample if generation > born[0]]
+            origin.kept_block_bytes = sum(sizes) / len(sizes) if sizes else 0
         return blocks
-
-    def _generations_to_sample(self, trend: Trend, now: Moment) -> tuple[int, int] | None:
-        first, last = self._base + 1, self._base + now.generation
-        if not judge.count_grows(trend):
-            return (first, last) if trend.concatenates or trend.operands else None
-        if ramp := measure(trend.block_count.rises, now):
-            first, last = self._base + ramp.first_generation, self._base + ramp.last_generation
-        # The newest blocks are often reached sooner by way of something that does not keep them.
-        return first, max(first + 1, last - max(1, (last - first) // 4))

@@ -11,9 +11,8 @@ from treering.base import core, settings
 from treering.base.notices import print_notice
 from treering.diagnosis.collect.spills import Origin, Spill, SpillLog
 from treering.diagnosis.introspect import statements
-from treering.diagnosis.review import reporting
+from treering.diagnosis.review import shortages
 from treering.diagnosis.review.history import History
-from treering.diagnosis.wording import out_of_memory
 from treering.diagnosis.wording import spills as wording
 from treering.plugin.shim import Shim
 from treering.reports import schema
@@ -96,11 +95,8 @@ class SpillWatch:
     ) -> tuple[schema.OutOfMemoryCause | None, list[schema.Finding]]:
         """As if the request had failed."""
         site_bytes = [site.live_bytes for site in history.source.ledger.sites(spill.device)]
-        shortage = reporting.shortage(history, spill.device, spill.first_request_bytes, site_bytes)
-        if shortage is None:
-            return None, []
-        cause = out_of_memory.cause_of(shortage)
-        return cause, list(shortage.leaks) if cause == "leak" else []
+        found = shortages.diagnose(history, spill.device, spill.first_request_bytes, site_bytes)
+        return (found.cause, found.leaks) if found else (None, [])
 
     def on_tick(self, history: History) -> None:
         self._log.look_for_long_lived(history.source.ledger.generation())

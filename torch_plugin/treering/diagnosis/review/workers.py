@@ -17,7 +17,7 @@ import torch
 
 from treering.diagnosis.introspect import statements
 from treering.diagnosis.introspect.code_owner import Line, responsible_line
-from treering.diagnosis.wording import findings as wording
+from treering.diagnosis.wording import warnings
 from treering.plugin.torch_private import cuda, loaders
 from treering.reports import schema
 
@@ -78,7 +78,7 @@ class WorkerWatch:
 
     def warnings(self) -> list[schema.JobWarning]:
         return [
-            wording.cuda_in_workers(
+            warnings.cuda_in_workers(
                 statements.sites([(note.line, 0)] if note.line else [], 1),
                 note.workers,
                 note.forked_after_cuda,

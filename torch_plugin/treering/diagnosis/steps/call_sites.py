@@ -1,13 +1,16 @@
-"""Says where a call stands among the job's loops."""
+"""Says where a call or an allocation stands among the job's loops."""
 
 import inspect
 import itertools
 import sys
-from types import FrameType
+from collections.abc import Iterable, Sequence
+from types import CodeType, FrameType
+from typing import NamedTuple
 
-from treering.diagnosis.introspect.code_owner import CodeOwner, owner_of, stack
-from treering.diagnosis.introspect.loops import loop_ranges
-from treering.diagnosis.steps.step_detector import CallSite
+from treering.diagnosis.introspect import loops, modules
+from treering.diagnosis.introspect.code_owner import CodeOwner, job_stack, owner_of, stack
+from treering.diagnosis.steps.step_detector import CallSite, Loops
+from treering.plugin.shim import Shim
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # Compilers and tracers call modules too, on fake tensors.
@@ -29,24 +32,70 @@ def _call_in_source(frame: FrameType) -> tuple[object, ...]:
     return code.co_filename, frame.f_lineno, frame.f_lasti
 
 
+def _is_tracing(frames: Sequence[FrameType]) -> bool:
+    return any(tracer in each.f_code.co_filename for each in frames for tracer in _TRACERS)
+
+
+def _is_users(code: CodeType) -> bool:
+    return owner_of(code.co_filename) is CodeOwner.USER
+
+
+def _loops_around(points: Iterable[tuple[CodeType, int]]) -> list[tuple[CodeType, int]]:
+    """A generator's loop turns with the loop that consumes it."""
+    return [
+        (code, loop.start)
+        for code, offset in points
+        if not code.co_flags & _RESUMABLE
+        for loop in loops.around(code, offset)
+    ]
+
+
+def _numbered(found: Iterable[tuple[CodeType, int]]) -> Loops:
+    return tuple(hash((code.co_filename, code.co_firstlineno, start)) for code, start in found)
+
+
 def call_site_of(frame: FrameType) -> CallSite | None:
     """Where the frame stands among the job's loops, or None if it is being traced."""
     frames = stack(frame)
-    files = [each.f_code.co_filename for each in frames]
-    if any(tracer in file for file in files for tracer in _TRACERS):
+    if _is_tracing(frames):
         return None
-    # Whatever runs the user's code, such as pytest or a notebook, has loops of its own.
-    first = next((n for n, file in enumerate(files) if owner_of(file) is CodeOwner.USER), 0)
-    # A generator's loop turns with the loop that consumes it.
-    loops = [
-        (each.f_code, loop.start)
-        for each in frames[first:]
-        if not each.f_code.co_flags & _RESUMABLE
-        for loop in loop_ranges(each.f_code)
-        if each.f_lasti in loop
-    ]
+    around = _loops_around((each.f_code, each.f_lasti) for each in job_stack(frame))
     return CallSite(
         hash(tuple(map(_call_in_source, frames))),
-        tuple(hash((code.co_filename, code.co_firstlineno, start)) for code, start in loops),
-        in_library=bool(loops) and owner_of(loops[-1][0].co_filename) is not CodeOwner.USER,
+        _numbered(around),
+        in_library=bool(around) and not _is_users(around[-1][0]),
     )
+
+
+class AllocationSite(NamedTuple):
+    """Where an allocation stands among the job's loops."""
+
+    loops: Loops = ()
+    repeats: bool = False
+    """Whether it comes again because the user's code does, and not within one call to a library."""
+    marks_turns: bool = False
+    """Whether it comes at most once in a turn of its innermost loop."""
+
+
+def _builds_a_module(shim: Shim, frame: FrameType) -> bool:
+    if frame.f_code.co_name != "__init__":
+        return False
+    return modules.is_module(next(iter(shim.frame_locals(frame).values()), None))
+
+
+def allocation_site_of(
+    shim: Shim, site: int, thread: int, recorded: Sequence[tuple[int, int]]
+) -> AllocationSite:
+    """The thread has moved on a little since the stack was recorded, but its loops still run."""
+    frames = job_stack(sys._current_frames().get(thread))
+    codes = {id(each.f_code): each.f_code for each in frames}
+    points = [(codes[code], offset) for code, offset in reversed(recorded) if code in codes]
+    users_line, innermost_line = shim.describe_site(site)
+    if _is_tracing(frames) or owner_of(users_line[0]) is not CodeOwner.USER:
+        return AllocationSite()
+    depth = max((n + 1 for n, (code, _) in enumerate(points) if _is_users(code)), default=0)
+    around = _numbered(_loops_around(points[:depth]))
+    is_building = any(_builds_a_module(shim, each) for each in frames)
+    repeats = bool(around) or (users_line == innermost_line and not is_building)
+    is_once = repeats and not is_building and not _loops_around(points[depth:])
+    return AllocationSite(around, repeats, is_once)

@@ -1,41 +1,129 @@
-"""Counts a stretch's generations, from PyTorch's signals or from manual steps."""
+"""Counts a stretch's generations: from manual steps, PyTorch's signals, or else allocations."""
 
 import sys
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from treering.diagnosis.introspect import modules, objects
 from treering.diagnosis.steps import call_sites
-from treering.diagnosis.steps.step_detector import CallSite, Signal, StepDetector
+from treering.diagnosis.steps.call_sites import AllocationSite
+from treering.diagnosis.steps.loop_detector import (
+    LONG_TURNS,
+    MOST_SET_UP_TURNS,
+    LoopDetector,
+    Repeat,
+)
+from treering.diagnosis.steps.pace import Pace
+from treering.diagnosis.steps.step_detector import CallSite, Decision, Loops, Signal, StepDetector
+from treering.diagnosis.steps.subjects import Subjects
+from treering.plugin.shim import Shim
 from treering.plugin.torch_private import loaders
 
+ALLOCATION = "allocation"
+
 _MOST_CALL_SITES = 4096
+_SIGNALS_BEFORE_HUSH = 8
+# A loop of allocations that is no longer than this was set-up for a loop that signals.
+_MOST_PREPARING_TURNS = 128
+_BACKOFF = 8
+_SAMPLES_PER_DOUBLING = 16
+_TRAINING = (Signal.BACKWARD, Signal.OPTIMIZER)
+
+
+class Tick(NamedTuple):
+    """The end of one generation, or of several that were heard of together."""
+
+    generations: int = 1
+    trained: bool = False
+    """Whether it ran a backward pass."""
+    loops: Loops = ()
+    is_from_allocations: bool = False
+    may_be_set_up: bool = False
+    """Whether a later loop could still show that it was no step."""
+
+
+class Listener(Protocol):
+    def on_tick(self, tick: Tick) -> None: ...
+
+    def on_restart(self, kept: Sequence[int]) -> None:
+        """Counting starts again. Its first generations end where those that are `kept` did."""
+
+    def on_stall(self, *, may_search: bool) -> None:
+        """The job is repeating something, and yet no step is ending."""
+
+    def count_frees(self) -> int: ...
+
+
+class Allocations(NamedTuple):
+    """As csrc/diagnosis/repeats.h reports them."""
+
+    position: int
+    site: int
+    number: int
+    thread: int
+    stack: Sequence[tuple[int, int]]
 
 
 class Clock:
-    """Calls `on_tick` with whether the turn that ends ran a backward pass.
+    """`generation` counts the steps that have begun."""
 
-    Calls `on_restart` when everything so far turns out to have been set-up.
-    """
-
-    def __init__(self, on_tick: Callable[[bool], None], on_restart: Callable[[], None]) -> None:
-        self.generation = 0
-        self.sources: dict[str, None] = {}
+    def __init__(self, listener: Listener) -> None:
         self.cuda_has_started = False
-        self._on_tick, self._on_restart = on_tick, on_restart
-        self._detector: StepDetector | None = StepDetector()  # None once the job ticks by hand
+        self._listener = listener
+        self._shim: Shim | None = None
         self._call_sites: dict[int, CallSite | None] = {}
-        self._has_trained = False
+        self._allocation_sites: dict[int, AllocationSite] = {}
+        self._subjects = Subjects(lambda: self._shim.parameters_made() if self._shim else 0)
+        self._start()
+
+    def _start(self) -> None:
+        self._is_manual = False
+        self._steps, self._turns = StepDetector(), LoopDetector()
+        self._signalling_loops: set[Loops] = set()
+        self._paces: dict[int, Pace] = defaultdict(Pace)
+        self._repeats_in_step: dict[int, tuple[int, int]] = {}
+        """For each position, a generation and its allocations in that."""
+        self._leader: int | None = None
+        self._training_thread: int | None = None
+        self._signals = self._signals_at_tick = self._most_signals_in_a_step = 0
+        self._forget_ticks()
+
+    def _forget_ticks(self) -> None:
+        self.generation, self._has_trained = 0, False
+        self.sources: dict[str, None] = {}
+        self._turns.forget()
+
+    def use(self, shim: Shim) -> None:
+        self._shim = shim
 
     def reset(self) -> None:
-        self._detector = StepDetector()
-        self._restart()
+        self._start()
+        self._hush(False)
+        self._listener.on_restart(())
+
+    @property
+    def unheard_generations(self) -> int:
+        """The last turns of a fast loop."""
+        if self._leader is None or self._shim is None:
+            return 0
+        return self._turns.turns_in(self._leader, self._shim.unheard_repeats(self._leader))
+
+    def may_read_the_job(self) -> bool:
+        """Gradients and saved tensors are freed without the GIL, so only their thread may."""
+        return self._is_idle_but_for(threading.get_ident())
+
+    def _is_idle_but_for(self, thread: int) -> bool:
+        trainer = self._training_thread
+        return trainer in (None, thread) or all(t.ident != trainer for t in threading.enumerate())
 
     def step(self) -> None:
-        if self._detector is not None:
-            self._detector = None
+        if not self._is_manual:
+            self._is_manual = True
+            self._hush(True)
             self._restart()
-        self._tick("manual")
+        self._tick("manual", 1, ())
 
     def observe(
         self, signal: Signal, position: int, subject: object, error: BaseException | None
@@ -45,39 +133,123 @@ class Clock:
             if len(self._call_sites) >= _MOST_CALL_SITES:
                 self._call_sites.clear()
             self._call_sites[position] = call_sites.call_site_of(sys._getframe())
-        call_site, detector = self._call_sites[position], self._detector
+        call_site = self._call_sites[position]
         if call_site is None:
             return False
         thread = threading.get_ident()
-        if detector and detector.listens_to(thread, thread == threading.main_thread().ident):
+        is_heard = not self._is_manual and not self._turns.counts(call_site.loops)
+        if is_heard and self._steps.listens_to(thread, thread == threading.main_thread().ident):
             if error is None:
-                self._advance(detector, signal, call_site, subject)
+                self._advance(signal, call_site, subject)
             elif signal is Signal.BATCH and type(error) is StopIteration:
-                detector.loader_ended(call_site)
-        self._has_trained |= signal in (Signal.BACKWARD, Signal.OPTIMIZER)
+                self._steps.loader_ended(call_site)
+        if signal in _TRAINING:
+            self._has_trained, self._training_thread = True, thread
         return True
 
-    def _advance(
-        self, detector: StepDetector, signal: Signal, call_site: CallSite, subject: object
-    ) -> None:
+    def _advance(self, signal: Signal, call_site: CallSite, subject: object) -> None:
         if signal is Signal.BATCH:  # A loader has a new iterator in each epoch, but one sampler.
-            subject = objects.instance_dict(subject).get(loaders.SAMPLER)
-        elif signal is Signal.MODULE and not modules.is_module(subject):
-            subject = None  # A compiled function's first argument, which may be new in each call.
-        decision = detector.observe(signal, call_site, id(subject))
+            number = id(objects.instance_dict(subject).get(loaders.SAMPLER))
+        elif signal is not Signal.MODULE:
+            number = id(subject)
+        elif modules.is_module(subject):
+            number = self._subjects.number(subject, call_site.position)
+        else:
+            number = 0  # A compiled function's first argument, which may be new in each call.
+        self._signals += 1
+        if self._signals == _SIGNALS_BEFORE_HUSH:
+            self._hush(True)
+        if call_site.loops:
+            self._signalling_loops.add(call_site.loops[:1])
+        if ALLOCATION in self.sources and self._was_set_up(signal, call_site):
+            signalled = self.generation - self._turns.ticks
+            self._restart()
+            self._apply(Decision(signalled), signal.name.lower(), ())
+        decision = self._steps.observe(signal, call_site, number)
+        if decision.ticks:
+            self._apply(decision, signal.name.lower(), call_site.loops)
+        elif self._signals - self._signals_at_tick > 2 * self._most_signals_in_a_step + 2:
+            self._listener.on_stall(may_search=True)
+
+    def _was_set_up(self, signal: Signal, call_site: CallSite) -> bool:
+        """Whether the loops that only allocated were preparing for the one that signals."""
+        most_turns = _MOST_PREPARING_TURNS if call_site.loops else LONG_TURNS
+        is_main_work = signal in _TRAINING and bool(call_site.loops)
+        turns = self._turns
+        return is_main_work or turns.ticks <= most_turns or turns.was_loading(call_site.loops)
+
+    def observe_allocations(self, heard: Allocations) -> tuple[int, bool]:
+        """Returns how many more to wait for, and whether growth should end the wait."""
+        assert self._shim is not None
+        position = heard.position
+        if position not in self._allocation_sites:
+            self._allocation_sites[position] = call_sites.allocation_site_of(
+                self._shim, heard.site, heard.thread, heard.stack
+            )
+        site, generation = self._allocation_sites[position], self.generation
+        if self._turns.was_loading(site.loops):
+            self._restart()
+        step, earlier = self._repeats_in_step.get(position, (None, 0))
+        in_step = heard.number + (earlier if step == generation else 0)
+        wait, watches_growth = _BACKOFF * (earlier + heard.number) if earlier else 1, False
+        is_main = heard.thread == threading.main_thread().ident
+        if site.marks_turns and self._may_count(site.loops, is_main):
+            wait, watches_growth = self._count_turns(heard, site.loops, is_main)
+        if site.repeats and step == generation == self.generation:
+            self._listener.on_stall(may_search=self._is_idle_but_for(heard.thread))
+            wait = min(wait, max(1, in_step // _SAMPLES_PER_DOUBLING))
+        self._repeats_in_step[position] = self.generation, in_step
+        return wait, watches_growth
+
+    def _may_count(self, loops: Loops, is_main: bool) -> bool:
+        if self._turns.counts(loops):
+            return True
+        if self._is_manual or self._training_thread or loops[:1] in self._signalling_loops:
+            return False
+        return not self._signalling_loops or (is_main and bool(loops))
+
+    def _count_turns(self, heard: Allocations, loops: Loops, is_main: bool) -> tuple[int, bool]:
+        turns, position = self._turns, heard.position
+        repeat = Repeat(position, loops, heard.number, is_main, self._listener.count_frees())
+        # After steps that were signalled, a loop has to outnumber them to be the main one.
+        signalled = self.generation - turns.ticks
+        least_turns = max(LONG_TURNS, signalled + 1) if self._signalling_loops else 2
+        decision = turns.observe(repeat, self.generation, least_turns)
+        if decision.ticks:
+            self._apply(decision, ALLOCATION, loops)
+            self._leader = position
+        if not turns.leads(repeat):
+            return turns.wait_for(position, None), False
+        pace = self._paces[position]
+        return turns.wait_for(position, pace.stride(turns.turns(position))), pace.watches_growth
+
+    def _apply(self, decision: Decision, source: str, loops: Loops) -> None:
         if decision.restart:
             self._restart()
         # Until CUDA starts there is nothing to count, however many turns a loop makes.
-        if self.cuda_has_started or self.generation == 0:
-            for _ in range(decision.ticks):
-                self._tick(signal.name.lower())
+        if decision.ticks and (self.cuda_has_started or self.generation == 0):
+            self._tick(source, decision.ticks, loops)
+        if decision.kept:
+            self.generation, self.sources = len(decision.kept), {source: None}
+            self._listener.on_restart(decision.kept)
 
     def _restart(self) -> None:
-        self.generation, self.sources, self._has_trained = 0, {}, False
-        self._on_restart()
+        self._forget_ticks()
+        self._leader = None
+        self._listener.on_restart(())
 
-    def _tick(self, source: str) -> None:
+    def _tick(self, source: str, generations: int, loops: Loops) -> None:
         trained, self._has_trained = self._has_trained, False
-        self.generation += 1
+        signals, self._signals_at_tick = self._signals - self._signals_at_tick, self._signals
+        self._most_signals_in_a_step = max(self._most_signals_in_a_step, signals)
+        self.generation += generations
         self.sources[source] = None
-        self._on_tick(trained)
+        is_from_allocations = source == ALLOCATION
+        may_be_set_up = is_from_allocations and self.generation <= MOST_SET_UP_TURNS
+        self._listener.on_tick(
+            Tick(generations, trained, loops, is_from_allocations, may_be_set_up)
+        )
+
+    def _hush(self, is_hushed: bool) -> None:
+        if self._shim is not None:
+            self._shim.hush_repeats(is_hushed)

@@ -22,6 +22,7 @@ class Signal(enum.IntEnum):
     BATCH = 3
     COMPILE = 4
     ERROR = 5
+    PARAMETER = 6
 
 
 Loops = tuple[int, ...]
@@ -44,6 +45,8 @@ class Decision(NamedTuple):
     ticks: int = 0
     restart: bool = False
     """The turns so far were all parts of the first, so counting starts again."""
+    kept: tuple[int, ...] = ()
+    """After the tick, counting starts again with generations that end where these did."""
 
 
 # An inner loop that turns more often than this within one outer turn is the one that matters.
@@ -69,7 +72,7 @@ class _Turn:
 
 
 class StepDetector:
-    """StepDetector the signals of one job into ticks."""
+    """Turns the signals of one job into ticks."""
 
     def __init__(self) -> None:
         self._turn: _Turn | None = None

@@ -69,6 +69,7 @@ def tap_compiled(shim: Shim, subject: object, caller: FrameType) -> None:
 
 def install(shim: Shim, listener: Listener) -> None:
     shim.set_tap_listener(listener, compiler.set_eval_frame)
+    shim.tap_function(torch.nn.Parameter.__new__, Signal.PARAMETER)
     shim.tap_function(torch.nn.Module.__call__, Signal.MODULE)
     shim.tap_function(loaders.next_batch, Signal.BATCH)
     _tap_optimizers(shim)
@@ -80,5 +81,6 @@ def install(shim: Shim, listener: Listener) -> None:
 
 
 def silence(shim: Shim) -> None:
+    shim.set_repeat_listener(None)
     shim.set_tap_listener(None, None)
     shim.stop_recording_sites()

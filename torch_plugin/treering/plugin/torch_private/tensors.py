@@ -10,6 +10,8 @@ from torch import _tensor_str
 
 TENSOR: Any = torch._C.TensorBase
 STORAGE: Any = torch._C.StorageBase
+IMPLEMENTATION = TENSOR._cdata
+"""A descriptor that gives the address of a tensor's TensorImpl."""
 LOCAL_SHARD = "_local_tensor"
 """The attribute of a DTensor that has its memory."""
 Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -1,0 +1,32 @@
+// Notices that the job allocates from the same place again and again, which is all that a loop
+// shows of itself when it has no module, optimizer or loader.
+//
+// Python cannot run inside an allocation, so the listener is called just after it: between two
+// bytecodes on the main thread, and from a thread of its own for any other. It says how many more
+// allocations from that position may pass unheard, so that a fast loop pays only for a counter.
+// Allocations inside a tapped call are not counted.
+#pragma once
+
+#include <Python.h>
+
+#include <cstdint>
+
+namespace treering {
+
+// Calls listener(position, site, allocations, thread, stack). `allocations` are those since it last
+// heard of the position, and `stack` is the id and offset of each frame's code, innermost first.
+// It returns how many to wait for, and whether growth of the live memory should end the wait. If it
+// returns None, they are reported again. A null listener stops this. Needs the GIL.
+void set_repeat_listener(PyObject *listener);
+
+// Safe without the GIL and under an allocator's lock.
+void note_repeat(uint32_t site);
+
+// The allocations from a position that the listener has yet to hear of.
+uint64_t unheard_repeats(uint64_t position);
+
+// While hushed, allocations are counted only once far more of them than usual have followed a tap.
+void hush_repeats(bool is_hushed);
+void note_tap();
+
+}  // namespace treering

@@ -1,0 +1,70 @@
+"""Live memory by the generation that allocated it.
+
+That takes a pass over every block, which a step pays for only in proportion to its own
+allocations. In between, the last pass is brought up to date from the totals.
+"""
+
+from collections.abc import Sequence
+
+from treering.diagnosis.collect.timeline import band_generations
+from treering.plugin.shim import Census
+
+_BLOCKS_READ_FREELY = 512
+_BLOCKS_PER_ALLOCATION = 1 / 4
+
+Bands = list[tuple[int, int]]
+"""Bytes and blocks. Band 0 is set-up."""
+
+
+def _adjusted(figures: Sequence[int], total: int) -> list[int]:
+    """What was gained is new, and what was lost is taken to have been the newest."""
+    adjusted, excess = list(figures), sum(figures) - total
+    for band in reversed(range(len(adjusted))):
+        taken = min(excess, adjusted[band])
+        adjusted[band] -= taken
+        excess -= taken
+    return adjusted
+
+
+class Cohorts:
+    """`base` is the ledger's number for generation 0."""
+
+    def __init__(self, census: Census, base: int) -> None:
+        self._census, self._base = census, base
+        self._debt = 0.0
+        """Blocks that have been read and not yet paid for."""
+        self._bands: Bands = [(0, 0)]
+        self._width = 1
+
+    def earn(self, allocations: int) -> None:
+        earned = _BLOCKS_READ_FREELY + _BLOCKS_PER_ALLOCATION * allocations
+        self._debt = max(0, self._debt - earned)
+
+    def update(self, generation: int, live_bytes: int, live_blocks: int) -> Bands:
+        if self._debt:
+            self._bands = self.estimate(generation, live_bytes, live_blocks)
+        else:
+            self._bands, self._debt = self._count(generation), live_blocks
+        self._width = band_generations(generation)
+        return self._bands
+
+    def peek(self, generation: int, live_bytes: int, live_blocks: int, *, is_exact: bool) -> Bands:
+        """In the middle of a generation, so that it is not remembered."""
+        if is_exact or self._debt <= _BLOCKS_READ_FREELY:
+            return self._count(generation)
+        return self.estimate(generation, live_bytes, live_blocks)
+
+    def estimate(self, generation: int, live_bytes: int, live_blocks: int) -> Bands:
+        width = band_generations(generation)
+        factor, count = width // self._width, -(-generation // width)
+
+        def column(index: int, total: int) -> list[int]:
+            first, *rest = (band[index] for band in self._bands)
+            merged = (sum(rest[n * factor : (n + 1) * factor]) for n in range(count))
+            return _adjusted([first, *merged], total)
+
+        return list(zip(column(0, live_bytes), column(1, live_blocks), strict=True))
+
+    def _count(self, generation: int) -> Bands:
+        self._census.take()
+        return self._census.bands(self._base, band_generations(generation))

@@ -1,0 +1,60 @@
+"""What the judge is told about a stretch of a run."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from treering.diagnosis.facts.holder import Holder
+from treering.diagnosis.facts.series import Moment, Series
+from treering.diagnosis.introspect.code_owner import Line
+
+
+class Maker(enum.Enum):
+    """Parts of PyTorch that have been seen to allocate at a site."""
+
+    CONCATENATION = enum.auto()
+    AUTOCAST = enum.auto()
+    BLAS_WORKSPACE = enum.auto()
+
+
+@dataclass(eq=False)
+class Origin:
+    """A site on a device, and what it has held at the end of each generation."""
+
+    device: int
+    line: Line
+    blocks: Series = field(default_factory=Series)
+    sizes: Series = field(default_factory=Series)
+    """In bytes. It shows growth through one block that is replaced by a larger one."""
+    live_bytes: int = 0
+    """Now, which may be after the loop."""
+    holders: dict[Holder, float] = field(default_factory=dict)
+    """Each one's share of the bytes. This and the next two are as of the last search."""
+    searched_bytes: int = 0
+    kept_block_bytes: float = 0
+    """The mean size of its older blocks."""
+    is_search_outdated: bool = False
+    makers: frozenset[Maker] = frozenset()
+
+
+@dataclass(frozen=True)
+class Run:
+    """The facts at one moment."""
+
+    origins: Sequence[Origin]
+    now: Moment
+    """When the series were last added to."""
+    room_bytes: float = math.inf
+    """The most that the allocator could hold."""
+    working_bytes: Series = field(default_factory=Series)
+    """Each generation's peak over its floor."""
+    main_loop_end: Moment | None = None
+    """Of the loop that made the most generations, if another has followed it."""
+    is_timed: bool = False
+    """Whether the series are samples of a stretch with no steps, numbered like generations."""
+    counts_allocations: bool = False
+    """Whether nothing but repeating allocations marked its steps."""
+    has_optimizer: bool = False
+    ran_out: bool = False
+    """Whether a request has just failed."""

@@ -1,0 +1,28 @@
+"""The device when a request failed."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """Live bytes are as requested, and the rest are as the driver counts."""
+
+    request_bytes: int
+    """0 if it was not the allocator's request, but the driver's or a library's."""
+    total_bytes: int
+    free_bytes: int
+    limit_bytes: int | None
+    reserved_bytes: int
+    live_bytes: int
+    unused_bytes: int
+    unused_in_pools_bytes: int
+    earlier_peak_bytes: int
+    """The most that a finished step has held."""
+
+    @property
+    def allowed_bytes(self) -> int:
+        return self.limit_bytes or self.total_bytes
+
+    @property
+    def outside_bytes(self) -> int:
+        return max(0, self.total_bytes - self.free_bytes - self.reserved_bytes)

@@ -1,0 +1,236 @@
+"""Growth that has the shape of a leak and is none. Each row says why, and how far that holds."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from treering.diagnosis.facts.holder import Kind, Link
+from treering.diagnosis.facts.run import Maker, Run
+from treering.diagnosis.facts.series import Series
+from treering.diagnosis.judge.parts import Part, is_resized
+from treering.diagnosis.judge.shape import LONG_RISES, Piece
+
+# A step that computes on a joined tensor makes a few more of its size. A model makes hundreds.
+_WORK_PER_JOINED_BYTE = 32
+_SMALL_RESULTS_BYTES = 256 << 10
+_RESULTS_PER_WORKING_BYTE = 1 / 16
+_LONG_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Context:
+    """The run, and all that grows in it."""
+
+    run: Run
+    parts: Sequence[Part]
+
+    @functools.cached_property
+    def models_multiply(self) -> bool:
+        return any(
+            part.holder.multiplies(Kind.PARAMETER) and not part.holder.has(Link.GRADIENT)
+            for part in self.parts
+        )
+
+
+class Exemption(NamedTuple):
+    """A row of the table. docs/leaks.md lists the same reasons and bounds."""
+
+    reason: str
+    bound: str
+    applies: Callable[[Part, Context], bool]
+    is_buildup: bool = False
+    """Whether long growth is still reported, as a buildup."""
+    outlasts_shortage: bool = True
+    """Whether it holds even if memory has run out."""
+
+
+def _is_model_state(part: Part, context: Context) -> bool:
+    holder = part.holder
+    is_gradient = holder.meets(Kind.PARAMETER) and holder.hops[-1].link is Link.GRADIENT
+    is_state = is_gradient or holder.grows_inside(Kind.OPTIMIZER_STATE)
+    return is_state and not context.models_multiply
+
+
+def _has_a_limit(part: Part, context: Context) -> bool:
+    if not part.holder.fullness:
+        return False
+    full_bytes = part.origin.searched_bytes * part.share / part.holder.fullness
+    return part.retained_bytes / 2 <= full_bytes <= context.run.room_bytes
+
+
+def _is_a_filling_memo(part: Part, _: Context) -> bool:
+    piece, holder = part.piece, part.holder
+    early = piece.rises - piece.late_rises
+    # Two standard deviations, if rises were as likely in either half.
+    is_slowing = early - piece.late_rises > 2 * math.sqrt(piece.rises)
+    return is_slowing and bool(holder.container.reaches & {Kind.DICTIONARY, Kind.FUNCTION_CACHE})
+
+
+def _gain(series: Series, piece: Piece) -> int:
+    return series.at(piece.last.generation).level - series.at(piece.first.generation).level
+
+
+def _is_joined(part: Part) -> bool:
+    return Maker.CONCATENATION in part.origin.makers
+
+
+def _is_carried(part: Part) -> bool:
+    is_unknown = part.holder.root.link is Link.UNKNOWN
+    return _is_joined(part) if is_unknown else part.holder.variable.is_carried
+
+
+def _follows_the_inputs(part: Part, context: Context) -> bool:
+    if not part.is_resized:
+        return False
+    if not _is_carried(part):
+        return True
+    piece = part.piece
+    alike = {
+        other.origin
+        for other in context.parts
+        if other.is_resized and _is_carried(other) and _is_joined(other) == _is_joined(part)
+    }
+    own_bytes = sum(max(0, _gain(origin.sizes, piece)) for origin in alike)
+    # The last few values of a noisy series rise by chance, and are no companions.
+    least_height = min(piece.rises, LONG_RISES) / 2
+    other_bytes = sum(
+        max(0, _gain(origin.sizes, piece))
+        for origin in context.run.origins
+        if origin not in alike and is_resized(origin)
+        if origin.sizes.greatest_height >= least_height
+    )
+    if (working := context.run.working_bytes).greatest_height >= least_height:
+        other_bytes += max(0, _gain(working, piece) - own_bytes)
+    return other_bytes > own_bytes * (_WORK_PER_JOINED_BYTE if _is_joined(part) else 1 / 2)
+
+
+def _is_librarys_own(part: Part) -> bool:
+    holder = part.holder
+    is_local = holder.root.link is Link.LOCAL and holder.variable.is_librarys
+    return is_local and not holder.meets(Kind.USERS_OBJECT)
+
+
+def _is_working_state(part: Part, context: Context) -> bool:
+    is_released = part.kind == "buildup" or part.is_gone
+    return _is_librarys_own(part) and (is_released or _is_one_decoding_cache(part, context))
+
+
+def _is_one_decoding_cache(part: Part, _: Context) -> bool:
+    return part.is_resized and part.holder.grows_inside(Kind.DECODING_CACHE)
+
+
+def _is_final_pass(part: Part, run: Run) -> bool:
+    return not part.piece.in_training and 2 * part.piece.duration < run.now.generation
+
+
+def _are_final_results(part: Part, context: Context) -> bool:
+    run = context.run
+    if part.kind != "leak" or not _is_final_pass(part, run):
+        return False
+    if not 0 < run.now.trained == part.piece.first.trained:
+        return False
+    working_bytes = max((point.level for point in run.working_bytes.points), default=0)
+    most_bytes = max(_SMALL_RESULTS_BYTES, _RESULTS_PER_WORKING_BYTE * working_bytes)
+    return part.piece.gained_bytes < most_bytes
+
+
+def _was_let_go(part: Part, context: Context) -> bool:
+    """A function's variables go when it returns. That ends a leak, and does not excuse it."""
+    if part.kind != "leak" or not part.is_gone:
+        return False
+    run = context.run
+    follows_training = 0 < run.now.trained == part.piece.first.trained
+    is_last_pass = follows_training and _is_final_pass(part, run)
+    return part.holder.root.link is Link.GLOBAL or is_last_pass
+
+
+def _is_one_forward_pass(part: Part, context: Context) -> bool:
+    run = context.run
+    may_be_layers = run.is_timed or (run.counts_allocations and run.has_optimizer)
+    return may_be_layers and part.holder.has(Link.GRAPH)
+
+
+def _is_set_up(part: Part, context: Context) -> bool:
+    run, piece, holder = context.run, part.piece, part.holder
+    if not run.is_timed:
+        return False
+    is_long = piece.last.seconds - piece.first.seconds >= _LONG_SECONDS
+    if (holder.meets(Kind.PARAMETER) or holder.meets(Kind.BUFFERS)) and not is_long:
+        return True
+    before_bytes = sum(origin.sizes.at(piece.first.generation).level for origin in run.origins)
+    gained_bytes = sum(other.retained_bytes for other in context.parts)
+    return not is_long and gained_bytes <= before_bytes
+
+
+EXEMPTIONS = [
+    Exemption(
+        "Gradients and optimizer state appear as layers are unfrozen",
+        "The optimizer still has the parameter, and parameters are not piling up",
+        _is_model_state,
+    ),
+    Exemption(
+        "A deque, queue or lru_cache has a maximum length",
+        "Its full size fits on the device, and the growth stays within it",
+        _has_a_limit,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "A dictionary or function cache misses ever more rarely",
+        "The slowing is beyond chance",
+        _is_a_filling_memo,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "A tensor gets larger because the inputs do",
+        "The next step does not read it, or the rest of the step grows far more",
+        _follows_the_inputs,
+    ),
+    Exemption(
+        "A library function has working state of its own",
+        "It goes when the function returns",
+        _is_working_state,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "A Transformers cache of keys and values grows with its sequence",
+        "It is one cache, and not more and more of them",
+        _is_one_decoding_cache,
+        is_buildup=True,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "The script lets it go after the loop",
+        "It is freed, by name or as a final evaluation returns",
+        _was_let_go,
+        is_buildup=True,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "An evaluation after training gathers its results",
+        "They take under 256 KiB, or a sixteenth of what a step works with",
+        _are_final_results,
+        outlasts_shortage=False,
+    ),
+    Exemption(
+        "A forward pass saves more with each layer",
+        "No step was counted in it, or only allocations count them and an optimizer is waiting",
+        _is_one_forward_pass,
+    ),
+    Exemption(
+        "Outside any step, a model is built or something is copied",
+        "It takes under a second, and is a model or no larger than what was there",
+        _is_set_up,
+    ),
+]
+
+
+def without_exempt(part: Part, context: Context) -> Part | None:
+    """What is left of the part once every row has been applied."""
+    for row in EXEMPTIONS:
+        if (row.outlasts_shortage or not context.run.ran_out) and row.applies(part, context):
+            if not row.is_buildup or part.piece.rises < LONG_RISES:
+                return None
+            part = replace(part, kind="buildup")
+    return part

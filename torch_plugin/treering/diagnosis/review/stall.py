@@ -1,0 +1,38 @@
+"""Follows memory against time while the job repeats something that makes no steps."""
+
+import time
+
+from treering.base import core
+from treering.diagnosis.facts.run import Run
+from treering.diagnosis.facts.series import Moment
+from treering.diagnosis.failures import Failures
+from treering.diagnosis.judge.growth import Growth
+from treering.diagnosis.review.recorder import Recorder
+from treering.plugin.shim import Shim
+
+_FREE_SAMPLES = 512
+_INTERVAL_SECONDS = 0.01
+
+
+class Stall:
+    """The generations are those of the history that it is part of."""
+
+    def __init__(
+        self, ledger: core.Ledger, shim: Shim, failures: Failures, generation: int
+    ) -> None:
+        self.first_generation = self.last_generation = generation
+        self._recorder = Recorder(ledger, shim, failures, since=ledger.generation())
+
+    def sample(self, *, may_search: bool) -> None:
+        last, now = self._recorder.recorded, time.monotonic()
+        if last.generation < _FREE_SAMPLES or now - last.seconds >= _INTERVAL_SECONDS:
+            self._recorder.record(Moment(last.generation + 1, 0, now))
+            if may_search:
+                self._recorder.search_if_due()
+
+    def growths(self, *, must_search: bool, ran_out: bool) -> list[Growth]:
+        recorder = self._recorder
+        run = Run(
+            list(recorder.origins.values()), recorder.recorded, is_timed=True, ran_out=ran_out
+        )
+        return recorder.growths(lambda: run, must_search=must_search, ran_out=ran_out)

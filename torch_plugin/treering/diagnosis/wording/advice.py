@@ -1,0 +1,168 @@
+"""How a leak holds its memory and how to stop it, by the kinds of hop on its path."""
+
+from typing import NamedTuple
+
+from treering.diagnosis.facts.holder import Kind, Link
+from treering.diagnosis.facts.run import Maker
+from treering.diagnosis.judge.growth import Growth
+from treering.reports.schema import Cause
+
+
+class Advice(NamedTuple):
+    detail: str
+    """Follows the holder."""
+    fix: str
+
+
+_BY_CAUSE: dict[Cause, Advice] = {
+    "container": Advice(
+        "",
+        "Keep it off the device with .item() or .detach().cpu(), or bound or clear the container.",
+    ),
+    "autograd_graph": Advice(
+        "through its autograd graph",
+        "Keep a value without its history: .detach() or .item() it, or compute it under "
+        "torch.no_grad().",
+    ),
+    "view": Advice(
+        "through views of larger tensors",
+        "A slice keeps the whole tensor that it was cut from. Keep a copy of the slice: .clone(), "
+        ".cpu() or .item().",
+    ),
+    "concatenation": Advice(
+        "one tensor that keeps growing",
+        "Each step makes a larger copy. Keep only its newest part, or collect the pieces on the "
+        "host with .detach().cpu() and join them once after the loop.",
+    ),
+    "hook": Advice(
+        "filled by a hook",
+        "Remove the hook when it has served, with handle.remove(), or have it keep "
+        ".detach().cpu() copies.",
+    ),
+    "cache": Advice(
+        "",
+        "The lru_cache keeps every result and every argument, and a tensor never matches as a "
+        "key. Give it a small maxsize, call cache_clear(), or key it on plain values.",
+    ),
+    "traceback": Advice(
+        "",
+        "A stored exception keeps every variable of its frames. Store str(error) or "
+        "traceback.format_exc() instead.",
+    ),
+    "reference_cycle": Advice(
+        "unreachable, and waiting for the garbage collector",
+        "Only the garbage collector frees a cycle, and it does not see device memory. Break the "
+        "cycle with del or weakref, or call gc.collect() now and then.",
+    ),
+    "native": Advice(
+        "no Python object refers to it",
+        "No Python object refers to this memory. Look for an extension that keeps tensors, a "
+        "torch.cuda.caching_allocator_alloc without its delete, or CUDA graphs that are never "
+        "freed.",
+    ),
+    "unknown": Advice(
+        "",
+        "Find where the result of this line is kept, and keep .item() or .detach().cpu() instead.",
+    ),
+}
+_BY_NATIVE_KEEPER: dict[Kind | Maker | None, Advice] = {
+    Kind.GRADIENT_CYCLE: Advice(
+        "each tensor and its .grad keep each other alive",
+        "backward(create_graph=True) gives .grad a graph that leads back to its tensor, and no "
+        "collector sees that cycle. Use torch.autograd.grad(..., create_graph=True), or set .grad "
+        "to None after use.",
+    ),
+    Kind.PACKED_OUTPUT: Advice(
+        "each tensor is saved by its own autograd node",
+        "A pack hook of saved_tensors_hooks returns the tensor itself, so an output that never "
+        "goes through backward keeps itself alive. Return tensor.detach() from the pack hook.",
+    ),
+    Maker.AUTOCAST: Advice(
+        "autocast's cache of cast tensors",
+        "autocast keeps a cast of every leaf that requires grad until its outermost region ends. "
+        "Enter torch.autocast inside the loop, or pass cache_enabled=False.",
+    ),
+    Maker.BLAS_WORKSPACE: Advice(
+        "cuBLAS workspaces, one for each stream and thread",
+        "cuBLAS keeps a workspace for every stream and thread that it meets. Create each "
+        "torch.cuda.Stream() once, before the loop, and reuse it.",
+    ),
+}
+_STALE_STATE = Advice(
+    "state of parameters that the optimizer no longer has",
+    "The optimizer keeps a replaced parameter as a key, with its moments. Move its entry to the "
+    "new one, or drop it: optimizer.state.pop(old_parameter).",
+)
+_THREADS = Advice(
+    "",
+    "Each of these threads is still alive, and keeps its tensors. Have a thread end when its work "
+    "is abandoned, as with a stop event and a timeout on its queue, or reuse one thread.",
+)
+_QUEUE = Advice(
+    "",
+    "The queue is filled faster than it is emptied. Give it a maxsize, or put host tensors in it.",
+)
+_ONE_DECODING_CACHE = Advice(
+    "",
+    "This is a model's cache of keys and values, which grows with the sequence. Start a new cache "
+    "for each sequence, and limit the length.",
+)
+_DECODING_CACHES = Advice(
+    "",
+    "Each entry is a model's cache of keys and values. Remove it when its request is finished, "
+    "or keep only the most recent ones.",
+)
+_CACHED_MODULES = Advice(
+    "",
+    "An lru_cache keeps its arguments, self included, and so keeps each model alive. Keep the "
+    "value on the instance instead, give it a small maxsize, or call cache_clear().",
+)
+_MODULES = Advice(
+    "",
+    "Whole models or parameters are kept. Drop each when it has served, or keep its state_dict() "
+    "on the host.",
+)
+_DATASET = Advice(
+    "",
+    "The dataset keeps what it puts on the device. Return host tensors from __getitem__, in a copy "
+    "of the record, and move each batch to the device in the loop.",
+)
+_ENTRIES = Advice(
+    "",
+    "Remove each entry with pop() or del when it has served, bound the dictionary, or keep its "
+    "values off the device with .item() or .detach().cpu().",
+)
+_GRADIENT_GRAPH = Advice(
+    "through its autograd graph",
+    "backward(create_graph=True) gives .grad a graph, which grows with each call. Set .grad to "
+    "None after use, or use torch.autograd.grad.",
+)
+
+
+def _for_container(growth: Growth) -> Advice:
+    holder = growth.main.holder
+    if holder.growing == 0 and holder.variable.thread:
+        return _THREADS
+    if holder.grows_inside(Kind.QUEUE):
+        return _QUEUE
+    if holder.meets(Kind.DATASET):
+        return _DATASET
+    if holder.multiplies(Kind.PARAMETER):
+        return _MODULES
+    is_dictionary = Kind.DICTIONARY in holder.container.reaches
+    return _ENTRIES if is_dictionary else _BY_CAUSE["container"]
+
+
+def advice_for(growth: Growth) -> Advice:
+    holder, cause = growth.main.holder, growth.cause
+    if growth.native_keeper is not None:
+        return _BY_NATIVE_KEEPER[growth.native_keeper]
+    if holder.grows_inside(Kind.STALE_STATE):
+        return _STALE_STATE
+    if holder.meets(Kind.DECODING_CACHE) and cause in ("container", "view", "concatenation"):
+        return _ONE_DECODING_CACHE if growth.main.is_resized else _DECODING_CACHES
+    if cause == "cache" and holder.multiplies(Kind.PARAMETER):
+        return _CACHED_MODULES
+    if cause == "autograd_graph" and holder.has(Link.GRADIENT):
+        return _GRADIENT_GRAPH
+    return _for_container(growth) if cause == "container" else _BY_CAUSE[cause]
