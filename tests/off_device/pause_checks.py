@@ -184,6 +184,14 @@ def check_a_full_device_loses_nothing():
     assert is_intact(tensor)
 
 
+def check_paused_memory_is_not_blamed_for_running_out():
+    with treering.tag("a"):
+        _paused = block(6 * GIB)
+    treering.pause("a", keep=False)
+    _filler = block(5 * GIB)
+    assert "5.0 GiB was live" in error_of(torch.OutOfMemoryError, block, 4 * GIB)
+
+
 def check_a_capture_refuses_both_and_survives():
     source = numbers(1000)
     with treering.tag("a"):
@@ -375,14 +383,18 @@ def check_a_pause_is_no_leak_and_no_release():
 
 def check_a_leak_under_a_tag_is_found_across_pauses():
     kept = []
+    with treering.tag("a"):
+        _cache = block(6 * GIB)
     for _ in range(60):
         with treering.tag("a"):
             kept.append(block(4 * MIB))
         treering.pause("a", keep=False)
+        block(6 * GIB)
         treering.step()
         treering.resume("a")
     (finding,) = treering.report()["findings"]
     assert (finding["kind"], finding["bytes_per_generation"]) == ("leak", 4 * MIB)
+    assert 300 < finding["steps_left"] < 500
 
 
 run(globals())

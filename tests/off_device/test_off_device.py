@@ -101,7 +101,8 @@ def test_a_rare_spike_spills_and_only_then(rare_spike):
 
 def test_a_replay_shows_that_the_spike_does_not_fit_without_spilling(rare_spike):
     replayed = command.replay(rare_spike.directory / "trace", 8 * GIB, with_peers=False)
-    assert replayed["out_of_memory"]["generation"] == 39
+    refused_bytes = replayed["out_of_memory"]["count"] * replayed["out_of_memory"]["request_bytes"]
+    assert refused_bytes == rare_spike.report["spill"]["total_bytes"]
     assert "spilled" in replayed["recording"]["notes"][0]
 
 

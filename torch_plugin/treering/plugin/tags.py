@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -159,6 +160,16 @@ def pause(name: str | None, keep: bool) -> None:
         for each in {span.tag for span in spans if span.tag and number in (span.tag, _EVERY_TAG)}:
             ranges = ((span.address, span.size_bytes) for span in spans if span.tag == each)
             labels.add(allocator.tag_name(each) or "", ranges)
+
+
+def paused_bytes_by_site(device: int) -> Counter[int]:
+    """As requested. Costs nothing in a job that has no tag."""
+    backend, by_site = running.backend(), Counter[int]()
+    if _names and backend is not None and backend.mode == "treering" and backend.shim is not None:
+        for span in off_device.spans(backend.shim):
+            if span.device == device and span.state == off_device.PAUSED:
+                by_site[span.site] += span.requested_bytes
+    return by_site
 
 
 def resume(name: str | None) -> None:

@@ -104,7 +104,9 @@ def forecast_finding(history: History, growth: Growth, *, is_exact: bool) -> sch
     free_bytes = source.usable_bytes(device) if growth.kind == "leak" else None
     if free_bytes is not None:
         free_bytes -= source.idle_in_pools_bytes(device, is_exact=is_exact)
-        free_bytes = max(0, free_bytes - history.turn_peak_bytes.get(device, 0))
+        # The ledger's peak includes what was paused, which the device never held all at once.
+        peak_bytes = min(history.turn_peak_bytes.get(device, 0), source.reserved_bytes(device)[1])
+        free_bytes = max(0, free_bytes - peak_bytes)
     return finding(history, growth, free_bytes=free_bytes)
 
 

@@ -7,6 +7,7 @@ from treering.diagnosis.introspect import statements
 from treering.diagnosis.judge.out_of_memory import cause_of, leaks_that_matter
 from treering.diagnosis.review import reporting
 from treering.diagnosis.review.history import History
+from treering.plugin import tags
 from treering.reports import schema
 
 
@@ -29,6 +30,8 @@ def diagnose(
     unused = source.unused(device)
     # Unwinding has freed the failed operation's own tensors since the request was refused.
     unwound_bytes = max(0, sum(site_bytes) - source.ledger.turn(device).live_bytes)
+    paused = tags.paused_bytes_by_site(device)  # live to the ledger, but not in the way
+    site_bytes = [max(0, size_bytes - paused[site]) for site, size_bytes in enumerate(site_bytes)]
     shortage = Shortage(
         request_bytes=request_bytes,
         total_bytes=capacity.total_bytes,
