@@ -173,4 +173,35 @@ BUGS = (
         "tr_device_leave(device); tr_heap_free_plain(&device->heap, block);",
         "threads",
     ),
+    Bug(
+        "pause without waiting for the device",
+        "heap/pause.c",
+        "treering_status status = tr_streams_synchronize(&heap->streams);",
+        "treering_status status = TREERING_OK;",
+    ),
+    Bug(
+        "restore a paused page from where a freed one was saved",
+        "memory/copies.c",
+        "copy->host + (pages.start - copy->range.start)",
+        "copy->host",
+    ),
+    Bug(
+        "leave a paused view unmapped",
+        "heap/zone_pause.c",
+        "status ? status : tr_views_resume(&heap->views, zone);",
+        "status;",
+    ),
+    Bug(
+        "keep the pages of a paused arena that could not be resumed",
+        "memory/arena_pause.c",
+        "give_up_stretches(arena, filled_count);",
+        "",
+        "faults",
+    ),
+    Bug(
+        "go on counting spilled pages that have gone",
+        "heap/pages.c",
+        "heap->spill_allowance->used_bytes -= size_bytes;",
+        "",
+    ),
 )
