@@ -81,16 +81,17 @@ static treering_status wait_for(treering_allocator *allocator, int ordinal) {
     return status;
 }
 
-/* Locks a device once the others that can reach it have been waited for. Its own thread may have to
- * allocate before they can finish. A resume can do without one, and then reuses fewer pages. */
-static treering_status enter_after_peers(change *job, int ordinal, tr_device **device) {
+/* Locks the device of one bit, once the others that can reach it have been waited for. Its own
+ * thread may have to allocate before they can finish. A resume can do without one, and then reuses
+ * fewer pages. */
+static treering_status enter_after_peers(change *job, uint64_t own, tr_device **device) {
+    int ordinal = (int)tr_lowest_bit(own);
     treering_status status = tr_device_enter(job->allocator, ordinal, device);
     if (status) {
         return status;
     }
     tr_users users = tr_pause_users(&(*device)->heap, &job->tags);
     tr_device_leave(*device);
-    uint64_t own = UINT64_C(1) << ordinal;
     job->devices_with_pages |= users.devices & own;
     users.devices &= ~own;
     for (uint64_t rest = users.devices; rest; rest &= rest - 1) {
@@ -113,7 +114,7 @@ static treering_status try_each(change *job,
     treering_status status = TREERING_OK;
     for (uint64_t rest = job->devices; rest && !status; rest &= rest - 1) {
         tr_device *device = NULL;
-        if (!(status = enter_after_peers(job, (int)tr_lowest_bit(rest), &device))) {
+        if (!(status = enter_after_peers(job, rest & -rest, &device))) {
             status = step(&device->heap, &job->tags);
             tr_device_leave(device);
         }

@@ -148,6 +148,13 @@ treering_status tr_pages_cover_end(tr_heap *heap, tr_lane *lane, tr_extent **fit
     if (!gap) {
         return TREERING_OK;
     }
+    /* A rollback during a capture leaves its mapping in the way until that ends. */
+    if (tr_streams_capturing(&heap->streams) &&
+        tr_vmm_is_still_mapped(&heap->vmm, gap->address,
+                               tr_min(gap->size_bytes, TR_LARGEST_PAGE_BYTES))) {
+        return exact ? TREERING_OK
+                     : TR_FAIL(TREERING_OUT_OF_MEMORY, "nothing can be mapped behind the block");
+    }
     bool small = (*fit)->index == &lane->free[true];
     tr_facts facts = tr_heap_facts(heap);
     tr_cover cover = exact ? TR_COVER_GUARD : tr_policy_cover(&heap->policy, &facts, small);

@@ -140,6 +140,18 @@ TEST(also_where_the_page_went_during_a_peers_capture) {
     assert_false(other >= workspace && other < workspace + SIZE);
 }
 
+TEST(a_guard_that_a_capture_keeps_from_being_rolled_back_fails_no_request) {
+    start(1024 * MIB, 0);
+    take(SIZE - 2 * MIB - 8192);
+    give(take(2 * MIB));
+    uint64_t rest_bytes = reserved_bytes() - (SIZE - 2 * MIB - 8192);
+    OK(treering_capture_begin(allocator, 0));
+    treering_sim_fail_call("cuMemSetAccess", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    take(rest_bytes);
+    assert_int_equal(treering_sim_failed_calls(NULL), 1);
+    OK(treering_capture_end(allocator, 0));
+}
+
 TEST(a_block_that_ends_at_another_streams_baked_in_gap) {
     start(16384 * MIB, 0);
     char *first = take(240 * MIB - MIB - MIB / 2);
@@ -298,6 +310,7 @@ int main(void) {
         LISTED(or_granting_access),
         LISTED(new_pages_at_a_baked_in_address_stay_with_their_stream),
         LISTED(also_where_the_page_went_during_a_peers_capture),
+        LISTED(a_guard_that_a_capture_keeps_from_being_rolled_back_fails_no_request),
         LISTED(a_block_that_ends_at_another_streams_baked_in_gap),
         LISTED(a_request_that_fits_leaves_baked_in_pages_mapped),
         LISTED(a_torn_view_with_a_baked_in_workspace_outlasts_a_trim),

@@ -33,7 +33,11 @@ static void write_file(const char *name, const char *text) {
         (void)mkdir(path, 0700);
     }
     FILE *file = fopen(path, "we");
-    assert_true(file && fputs(text, file) >= 0);
+    if (!file) {
+        fail_msg("cannot write %s", path);
+        return;
+    }
+    (void)fputs(text, file);
     OK(fclose(file));
 }
 
