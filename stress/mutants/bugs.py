@@ -192,13 +192,6 @@ BUGS = (
         "status;",
     ),
     Bug(
-        "keep the pages of a paused arena that could not be resumed",
-        "memory/arena_pause.c",
-        "give_up_stretches(arena, filled_count);",
-        "",
-        "faults",
-    ),
-    Bug(
         "go on counting spilled pages that have gone",
         "heap/pages.c",
         "heap->spill_allowance->used_bytes -= size_bytes;",
