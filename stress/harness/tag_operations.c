@@ -266,12 +266,16 @@ void pause_or_resume(struct worker *worker) {
         return; /* The model is told afterwards, when other threads' events would have come. */
     }
     struct own_tag *chosen = &worker->tags[choose(worker->choices, WORKER_TAGS)];
+    bool for_graph = !is_stamped(chosen);
+    if (for_graph && !chosen->paused && !worker->graph && one_in(worker->choices, 4)) {
+        capture_graph(worker);
+    }
     bool every = !world->phase.threaded && one_in(worker->choices, 6);
     struct move move = {
         .world = world,
         .handle = every ? TREERING_EVERY_TAG : chosen->handle,
         .pausing = chosen->paused == one_in(worker->choices, 8), /* sometimes a second time */
-        .keep = every || !is_stamped(chosen) || !one_in(worker->choices, 3),
+        .keep = every || for_graph || !one_in(worker->choices, 3),
     };
     for (int index = 0; index < world->plan.worker_count; index++) {
         for (int i = 0; i < WORKER_TAGS; i++) {
@@ -282,6 +286,9 @@ void pause_or_resume(struct worker *worker) {
         }
     }
     make(&move);
+    if (for_graph) {
+        replay_graph(worker); /* which also uses the memory that it has freed */
+    }
 }
 
 /* ---- The host ---- */
