@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2] / "torch_plugin"
 LAYERS = [
     {"base"},
-    {"pools"},
+    {"pools", "operations"},
     {"observing"},
     {"requests"},
     {"graphs", "sharing"},
@@ -24,8 +24,8 @@ def test_a_file_includes_only_its_own_folder_and_those_below():
         f"{path.name} includes {name}"
         for path, text in SOURCES.items()
         for name in map(Path, re.findall(r'#include "(.*)"', text))
-        if name.parent.name != path.parent.name
-        and level[name.parent.name] >= level[path.parent.name]
+        if name.parts[0] != (folder := path.relative_to(ROOT).parts[1])
+        and level[name.parts[0]] >= level[folder]
     ]
     assert upward == []
 

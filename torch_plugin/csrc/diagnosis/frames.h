@@ -31,6 +31,16 @@ namespace treering {
 struct CodePoint {
     PyCodeObject *code = nullptr;
     int instruction = 0;
+    const void *variables = nullptr;
+
+    // Borrowed. Only for a function that has an argument, and no closure over it.
+    PyObject *first_argument() const {
+#if PY_VERSION_HEX >= 0x030E0000
+        return PyStackRef_AsPyObjectBorrow(*static_cast<const _PyStackRef *>(variables));
+#else
+        return *static_cast<PyObject *const *>(variables);
+#endif
+    }
 
     // As a frame's f_lasti gives it.
     int offset() const {
@@ -75,7 +85,7 @@ void walk_stack(Visitor visit) {
     }
 #if PY_VERSION_HEX < 0x030B0000
     for (PyFrameObject *frame = thread->frame; frame != nullptr; frame = frame->f_back) {
-        if (!visit(CodePoint{frame->f_code, frame->f_lasti})) {
+        if (!visit(CodePoint{frame->f_code, frame->f_lasti, frame->f_localsplus})) {
             return;
         }
     }
@@ -94,7 +104,7 @@ void walk_stack(Visitor visit) {
 #else
         PyCodeObject *code = _PyFrame_GetCode(frame);
 #endif
-        if (!visit(CodePoint{code, _PyInterpreterFrame_LASTI(frame)})) {
+        if (!visit(CodePoint{code, _PyInterpreterFrame_LASTI(frame), frame->localsplus})) {
             return;
         }
     }

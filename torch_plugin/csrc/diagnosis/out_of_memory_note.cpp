@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/sites.h"
+#include "diagnosis/peak/recorder.h"
 #include "diagnosis/read_all.h"
 
 namespace treering {
@@ -28,7 +29,8 @@ void note_out_of_memory(int device, size_t request_bytes) noexcept {
     if (ledger == nullptr) {
         return;
     }
-    current_site();  // so that the loops hear of a request that a watched allocator refused
+    // Naming the site also lets the loops hear of a request that a watched allocator refused.
+    peak::note_refusal(device, current_site(), request_bytes);
     try {
         std::vector<treering_site_usage> usage;
         read_all(treering_ledger_sites, ledger, device, usage);

@@ -4,6 +4,7 @@
 
 #include "base/fallback.h"
 #include "diagnosis/bind.h"
+#include "diagnosis/peak/bind.h"
 #include "interface/allocator.h"
 #include "python/daemon_threads.h"
 #include "python/off_device.h"
@@ -41,5 +42,6 @@ PYBIND11_MODULE(_treering_shim, module) {
     treering::bind_allocator(module);
     treering::bind_diagnosis(module);
     treering::bind_off_device(module);
+    treering::peak::bind(module);
     treering::bind_watch(module);
 }

@@ -12,6 +12,8 @@
 #include <stdexcept>
 
 #include "base/sites.h"
+#include "base/tripwire.h"
+#include "diagnosis/peak/recorder.h"
 #include "python/watch.h"
 
 namespace treering {
@@ -84,6 +86,7 @@ class Watch {
             case Entry::ALLOC:
                 kind = TREERING_EVENT_ALLOC;
                 site = current_site();
+                tripwire::check(device, site, entry.size_);
                 treering_ledger_add(ledger_, device, pointer, entry.size_, site);
                 break;
             case Entry::FREE_REQUESTED:
@@ -112,7 +115,7 @@ class Watch {
             default:
                 return;
         }
-        if (observer_.load(std::memory_order_relaxed) != nullptr) {
+        if (observer_.load(std::memory_order_relaxed) != nullptr || peak::is_recording()) {
             treering_event event{};
             event.kind = kind;
             event.device = device;
@@ -122,6 +125,7 @@ class Watch {
             event.site = site;
             event.reserved_bytes = reserved.bytes;
             observe(event);
+            peak::follow(event, entry.mempool_.first != 0 || entry.mempool_.second != 0);
         }
     }
 

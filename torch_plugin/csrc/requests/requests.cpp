@@ -8,6 +8,7 @@
 #include "base/devices.h"
 #include "base/sites.h"
 #include "base/tags.h"
+#include "base/tripwire.h"
 #include "observing/history.h"
 #include "observing/out_of_memory.h"
 #include "observing/profiling.h"
@@ -33,6 +34,7 @@ C10_ALWAYS_INLINE treering_request current_request(size_t size_bytes) {
     // First, so that its chain of loads overlaps the calls below and does not delay the lock.
     const uint32_t site = current_site();
     const DeviceIndex device = current_device();
+    tripwire::check(device, site, size_bytes);
     const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream(device);
     cudaStream_t handle = stream.id() == 0 ? nullptr : stream.stream();
     return {size_bytes, handle, nullptr, device, site, is_permanent(stream), 0};

@@ -18,8 +18,8 @@ from treering.diagnosis.exclusion import Exclusion
 from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect import code_owner, objects
 from treering.diagnosis.live import Requests
-from treering.diagnosis.peak.composition import Composition
-from treering.diagnosis.review import reporting, spills, workers
+from treering.diagnosis.peak.watcher import PeakWatcher
+from treering.diagnosis.review import peak, reporting, spills, workers
 from treering.diagnosis.review.conclusions import Review
 from treering.diagnosis.review.history import History
 from treering.diagnosis.sigterm import SigtermHandler
@@ -54,7 +54,7 @@ class Session:
         self._clock = Clock(self)
         self._schedule = SaveSchedule()
         self._workers = workers.WorkerWatch(self._on_worker_start)
-        self._composition = Composition()
+        self._peak = PeakWatcher()
         self._cutoff = Cutoff(self.report, self.stay_silent)
         self._shim: Shim | None = None
         self._backend: Backend | None = None
@@ -81,6 +81,8 @@ class Session:
         with self._exclusion, self._guard(missing.FOLLOWING):
             self._backend, self._clock.cuda_has_started = backend, True
             self._source, self._review = open_source(backend), None
+            if self._source is not None:
+                self._peak.attach(self._shim, self._source.ledger, backend.allocator_address)
             self.on_restart(())
             if self._shim is not None and not self._failures.has_failed(missing.COUNTING):
                 self._shim.set_repeat_listener(self._on_allocations)
@@ -119,7 +121,7 @@ class Session:
             self._cutoff.note_optimizer_step(subject)
         if signal is Signal.OPTIMIZER or objects.is_a(subject, torch.nn.Module):
             with self._guard(missing.MEASURING):
-                self._composition.note(subject, signal is Signal.OPTIMIZER)
+                self._peak.note(subject)
 
     def _on_allocations(self, *heard: Any) -> tuple[int, bool] | None:
         """Does not wait, since the job may have been interrupted while it holds anything."""
@@ -146,7 +148,7 @@ class Session:
                 self._source.restart_peaks()
             if self._spills is not None:
                 self._spills.forget()
-            self._composition = Composition()
+            self._peak.reset()
             self._review = None
             self._clock.reset()
 
@@ -156,6 +158,8 @@ class Session:
         if self._review is None:
             return
         self._follow_spills()
+        with self._guard(missing.MEASURING):
+            self._peak.tick(self._clock.may_read_the_job)
         self._review.history.tick(tick)
         if self._spills is not None:
             with self._guard(missing.SPILLS):
@@ -171,6 +175,7 @@ class Session:
     def on_restart(self, kept: Sequence[int]) -> None:
         if self._source is None or self._shim is None:
             return
+        self._peak.expect_first_steps()
         history = History(self._source, self._shim, self._failures)
         if self._review is None:
             self._review = Review(history, self._warn)
@@ -210,6 +215,9 @@ class Session:
         else:
             return
         if explanation:
+            with self._guard(missing.MEASURING):
+                refusal = self._peak.explain_refusal(self._clock.may_read_the_job())
+                explanation = peak.add_refusal(self._review.out_of_memory, refusal)
             workers_say = (warning["message"] for warning in self._workers.warnings())
             error.args = ("\n".join([text, f"treering: {explanation}", *workers_say]),)
             self._save("running")
@@ -227,14 +235,12 @@ class Session:
             report["ticks"] = list(self._clock.sources)
             with guard(missing.READING_NOTES):
                 report["warnings"] += self._workers.warnings()
-            if is_asked_for:
-                with guard(missing.MEASURING):
-                    self._composition.measure()
             if self._source is not None:
                 with guard(missing.SUMMING):
                     reporting.add_memory(report, self._source, review)
                     spills.add_peaks(report["memory"], self._backend)
-                    report["fit"] = self._composition.fit(report["memory"], report["simulated"])
+                with guard(missing.MEASURING):
+                    peak.add_peak(report, self._peak, may_read_objects=is_asked_for)
             if review is not None:
                 with guard(missing.JUDGING):
                     review.add_to(report, is_asked_for=is_asked_for)
@@ -282,6 +288,7 @@ class Session:
         self._exclusion = Exclusion()
         self._is_silent = True
         self._review = self._source = None
+        self._peak.stop()
         if self._shim is not None:
             taps.silence(self._shim)
         if self._sigterm is not None:

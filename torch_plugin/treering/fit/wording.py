@@ -9,7 +9,7 @@ from treering.base.units import format_size, plural
 from treering.fit.largest import Boundary, Variation
 from treering.fit.runs import Run
 from treering.fit.smallest import AMPLE_BYTES, Trials
-from treering.render import outline, sizing
+from treering.render import outline, peak, sizing
 from treering.render.sections import Row, Section
 from treering.reports.fit import Stop
 
@@ -56,7 +56,7 @@ def _evidence(run: Run) -> Iterator[Row]:
     report, figures = run.report, run.figures
     if report is None or figures is None:
         return
-    yield from outline.parts_rows(figures)
+    yield from peak.rows(report)
     yield from sizing.outside_rows(figures)
     steps, stop = plural(report["generations"], "step"), report["stop"]
     if stop is None:

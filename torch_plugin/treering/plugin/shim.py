@@ -4,3 +4,4 @@ from types import ModuleType
 
 Shim = ModuleType
 Census = object
+StepSummary = object

@@ -226,7 +226,7 @@ def link_flags() -> list[str]:
         "-pthread",
         "-Wl,--as-needed",
         *(f"-L{path}" for path in _pytorch_directories("lib", "libc10_cuda.so")),
-        *("-lc10", "-lc10_cuda", "-ltorch_cuda"),
+        *("-lc10", "-lc10_cuda", "-ltorch_cpu", "-ltorch_cuda"),
         f"-L{core.LIBRARY_DIRECTORY}",
         "-ltreering",
     ]

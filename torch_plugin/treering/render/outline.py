@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 
 from treering.base.units import format_size, plural
-from treering.render import off_device, sizing
+from treering.render import off_device, peak, sizing
 from treering.render.sections import Row, Section, Tone
-from treering.reports.schema import Cohort, Finding, Fit, Report, Site, UnknownValue
+from treering.reports.schema import Cohort, Environment, Finding, Report, Site, UnknownValue
 
 TONES: dict[str, Tone] = {"leak": "bad", "buildup": "doubtful", "clean": "good"}
 
@@ -117,27 +117,17 @@ def _peak_row(report: Report) -> Row:
     return Row("Peak", text)
 
 
-def parts_rows(fit: Fit) -> Iterator[Row]:
-    parts = {
-        "parameters": fit["parameter_bytes"],
-        "gradients": fit["gradient_bytes"],
-        "optimizer state": fit["optimizer_state_bytes"],
-        "the rest": fit["other_bytes"],
-    }
-    if fit["other_bytes"] < fit["peak_bytes"]:  # Otherwise no model was seen.
-        sizes = (f"{name} {format_size(size)}" for name, size in parts.items())
-        yield Row("Made of", ", ".join(sizes))
-
-
 def _memory_rows(report: Report) -> Iterator[Row]:
     if report["findings"]:
         yield from _growth_rows(report)
     if report["memory"]["peak_requested_bytes"]:
         yield _peak_row(report)
+        if not peak.leads(report):
+            yield from peak.summary_rows(report)
+        yield from peak.rows(report)
         yield from off_device.rows(report)
         yield from _site_rows("Spilled at", report["spill"]["sites"] if report["spill"] else [])
         if report["simulated"] and report["fit"] is not None:
-            yield from parts_rows(report["fit"])
             yield from sizing.rows(report, report["fit"])
     if report["fallback_reason"]:
         yield Row("Fallback", report["fallback_reason"])
@@ -147,10 +137,24 @@ def _memory_rows(report: Report) -> Iterator[Row]:
         yield Row("" if index else "Missing", gap)
 
 
+def setting(environment: Environment) -> str:
+    """The versions, the device and the date."""
+    parts = (
+        f"treering {environment['treering']}",
+        environment["pytorch"] and f"PyTorch {environment['pytorch']}",
+        f"Python {environment['python']}",
+        environment["device"],
+        environment["date"][: len("YYYY-MM-DDThh:mm")].replace("T", " "),
+    )
+    return ", ".join(filter(None, parts))
+
+
 def _problems(report: Report) -> Iterator[Section]:
     failure = report["out_of_memory"]
     if failure is not None and failure["cause"] == "leak" and report["findings"]:
         yield Section(f"Out of memory in step {failure['generation']:,}, from a leak.", "bad")
+    elif section := peak.out_of_memory(report):
+        yield section
     elif failure is not None:
         rows = list(_site_rows("Largest", failure["sites"]))
         yield Section(f"Out of memory: {failure['message']}", "bad", rows)
@@ -206,8 +210,14 @@ def outline(report: Report) -> list[Section]:
     """The report's sections. A healthy run has one."""
     sections = problems(report)
     rows = list(_memory_rows(report))
-    if report["findings"]:
-        return [*sections, Section("Memory", "plain", rows)]
     summary = report["summary"] or f"{plural(report['generations'], 'step')}."
-    tone = TONES.get(report["verdict"], "doubtful")
-    return [*sections, Section(f"{report['verdict']}. {summary}", tone, rows)]
+    verdict = f"{report['verdict']}. {summary}"
+    if report["findings"]:
+        last = Section("Memory", "plain", rows)
+    elif peak.leads(report):
+        last = Section(peak.headline(report), "plain", [*rows, Row("Leaks", verdict)])
+    else:
+        last = Section(verdict, TONES.get(report["verdict"], "doubtful"), rows)
+    if report["environment"] is not None:
+        last.rows.append(Row("Run with", setting(report["environment"])))
+    return [*sections, last]

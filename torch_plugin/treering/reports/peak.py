@@ -13,6 +13,7 @@ Category = Literal[
     "other",
 ]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+MOST_TENSORS = 20
 Phase = Literal["forward", "backward", "optimizer"]
 
 
@@ -64,22 +65,35 @@ class Profile(TypedDict):
     """A `Phase`, or "" outside them."""
 
 
-class Peak(TypedDict):
-    """Tensors, parts and remedies come largest first."""
+class Anatomy(TypedDict):
+    """What was live on a device at one moment. Tensors and remedies come largest first."""
 
     bytes: int
-    generation: int
-    device: int
     phase: Phase | None
     categories: dict[str, int]
     """Every `Category`. They add up to `bytes`."""
-    unexplained_bytes: int
-    """How far the peak lies above that of the step described. Counted in `other`."""
     summary: str
     """A sentence on what fills it."""
     tensors: list[Tensor]
-    parts: list[Part]
     remedies: list[Remedy]
+
+
+class Refusal(Anatomy):
+    """When memory last ran out. The remedies count the request as served."""
+
+    request: Tensor
+
+
+class Peak(Anatomy):
+    """When the busiest device held the most."""
+
+    generation: int
+    device: int
+    unexplained_bytes: int
+    """How far the peak lies above the fullest moment that was recorded. Counted in `other`."""
     advice: str
     """The summary, then the texts of the remedies."""
+    parts: list[Part]
+    """Largest first. They add up to `bytes`."""
     profile: Profile | None
+    refusal: Refusal | None

@@ -7,6 +7,7 @@ Bytes are requested bytes unless their name says reserved, and are summed over d
 from typing import Literal, TypedDict
 
 from treering.reports.fit import Search, Stop
+from treering.reports.peak import Peak
 
 FORMAT = 1
 
@@ -218,6 +219,16 @@ class UnknownValue(TypedDict):
     count: int
 
 
+class Environment(TypedDict):
+    """The versions that ran, the name of the busiest device, and when, in ISO 8601."""
+
+    treering: str
+    pytorch: str | None
+    python: str
+    device: str | None
+    date: str
+
+
 class Report(TypedDict):
     """One process's report. Findings and sites come largest first."""
 
@@ -234,6 +245,7 @@ class Report(TypedDict):
     command: list[str]
     pid: int
     rank: int | None
+    environment: Environment | None
     ended: Ending
     generations: int
     ticks: list[str]
@@ -247,6 +259,7 @@ class Report(TypedDict):
     out_of_memory: OutOfMemory | None
     spill: Spill | None
     memory: Memory
+    peak: Peak | None
     fit: Fit | None
     stop: Stop | None
     search: Search | None

@@ -13,6 +13,7 @@ from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect import statements
 from treering.diagnosis.judge.growth import Growth
 from treering.diagnosis.judge.surroundings import host_growth, outside_growth
+from treering.diagnosis.review.environment import environment
 from treering.diagnosis.wording import findings, missing, summaries, warnings
 from treering.reports import schema
 
@@ -37,6 +38,7 @@ def empty_report() -> schema.Report:
         command=list(map(str, sys.argv)),
         pid=os.getpid(),
         rank=job.rank(),
+        environment=environment(),
         ended="running",
         generations=0,
         ticks=[],
@@ -47,6 +49,7 @@ def empty_report() -> schema.Report:
         out_of_memory=None,
         spill=None,
         memory=_memory([]),
+        peak=None,
         fit=None,
         stop=None,
         search=None,

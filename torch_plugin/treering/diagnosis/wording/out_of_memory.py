@@ -53,7 +53,5 @@ def explain(
     allowed = format_size(shortage.allowed_bytes)
     return (
         f"The step is too large: {format_size(shortage.live_bytes)} was live, and "
-        f"{format_size(shortage.request_bytes)} more does not fit in {allowed}. Use a smaller "
-        "batch, gradient accumulation, mixed precision or activation checkpointing."
-        f"{_largest_sites(sites)}"
+        f"{format_size(shortage.request_bytes)} more does not fit in {allowed}."
     )

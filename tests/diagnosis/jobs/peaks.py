@@ -1,0 +1,263 @@
+"""Jobs whose peaks are made in different ways. `peaks.py NAME fixed` follows the first remedy."""
+
+import contextlib
+import json
+import sys
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint, checkpoint_sequential
+
+import treering
+
+MIB = 1 << 20
+FIXED = "fixed" in sys.argv
+STEPS = 3
+
+
+def data(*shape, **options):
+    return torch.zeros(*shape, device="cuda", **options)
+
+
+def train(model, loss_of, optimizer=None, steps=STEPS):
+    optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(steps):
+        loss_of(step).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x):
+        return x + self.down(F.gelu(self.up(self.norm(x))))
+
+
+class Tower(nn.Module):
+    def __init__(self, width=256, depth=8, **checkpointing):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(width) for _ in range(depth))
+        self.checkpointing = checkpointing
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = checkpoint(block, x, **self.checkpointing) if self.checkpointing else block(x)
+        return x
+
+
+class Speaker(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.body = nn.Embedding(50_000, 128), Tower(128, 2, use_reentrant=False)
+        self.head = nn.Linear(128, 50_000, bias=False)
+
+    def forward(self, tokens, last_only=False):
+        hidden = self.body(self.words(tokens))
+        return self.head(hidden[:, -1:] if last_only else hidden)
+
+
+def word_loss(logits, tokens):
+    return F.cross_entropy(logits.float().flatten(0, 1), tokens.flatten())
+
+
+def logits(batch=8):
+    model, tokens = Speaker().to("cuda", torch.bfloat16), data(batch, 512, dtype=torch.long)
+
+    def in_chunks(_):
+        hidden = model.body(model.words(tokens))
+        cut = hidden.detach().requires_grad_()
+        for rows, labels in zip(cut.chunk(8), tokens.chunk(8), strict=True):
+            word_loss(model.head(rows), labels).backward()
+        return (hidden * cut.grad).sum()
+
+    train(model, in_chunks if FIXED else lambda _: word_loss(model(tokens), tokens))
+
+
+def first_step_fails():
+    logits(batch=64)
+
+
+def prefill():
+    model = Speaker().to("cuda", torch.bfloat16).eval()
+    with torch.inference_mode():
+        for _ in range(STEPS):
+            model(data(8, 512, dtype=torch.long), last_only=FIXED)
+
+
+def tower(**checkpointing):
+    if FIXED:
+        checkpointing = {"use_reentrant": False}
+    model, x = Tower(**checkpointing).to("cuda"), data(16, 512, 256)
+    train(model, lambda _: model(x * model.blocks[0].norm.weight).sum())
+
+
+def checkpointed():
+    tower(use_reentrant=False)
+
+
+def reentrant():
+    tower(use_reentrant=True)
+
+
+def single_precision():
+    model, x = Tower(depth=1).to("cuda"), data(64, 512, 256)
+
+    def loss_of(_):
+        with torch.autocast("cuda", torch.bfloat16, enabled=FIXED):
+            return model(x).sum()
+
+    train(model, loss_of)
+
+
+def convolutions():
+    def stage():
+        return nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU()
+
+    model = nn.Sequential(*(layer for _ in range(12) for layer in stage())).to("cuda")
+    x = data(16, 32, 96, 96)
+
+    def in_segments(_):
+        return checkpoint_sequential(model, 5, x, use_reentrant=False).sum()
+
+    train(model, in_segments if FIXED else lambda _: model(x).sum())
+
+
+def wide_model(dtype=torch.float32):
+    layers = (nn.Linear(2048, 2048, bias=False, device="cuda", dtype=dtype) for _ in range(8))
+    return nn.Sequential(*layers)
+
+
+def adam():
+    model, x = wide_model(), data(4, 2048)
+    optimizer = torch.optim.Adam(model.parameters(), fused=FIXED or None)
+    train(model, lambda _: model(x).sum(), optimizer)
+
+
+def adam_fails():
+    ballast = torch.empty((8 << 30) - 480 * MIB, dtype=torch.uint8, device="cuda")
+    adam()
+    return ballast
+
+
+def model_does_not_fit():
+    with torch.device("cuda"):
+        nn.Sequential(*(nn.Linear(16384, 16384, bias=False) for _ in range(9)))
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(128, 128)
+
+    def forward(self, x):
+        x = self.project(x).unflatten(-1, (4, 32)).transpose(1, 2)
+        if FIXED:
+            return F.scaled_dot_product_attention(x, x, x)
+        return (x @ x.mT / 8).softmax(-1) @ x
+
+
+def attention():
+    model, x = nn.Sequential(nn.Linear(128, 128), Attention()).to("cuda"), data(4, 2048, 128)
+    train(model, lambda _: model(x).sum())
+
+
+def evaluation():
+    model, x = Tower().to("cuda").eval(), data(16, 512, 256)
+    with torch.no_grad() if FIXED else contextlib.nullcontext():
+        for _ in range(STEPS):
+            model(x)
+
+
+def inference():
+    model = wide_model(torch.bfloat16 if FIXED else torch.float32).eval()
+    with torch.no_grad():
+        for _ in range(STEPS):
+            model(data(4, 2048, dtype=model[0].weight.dtype))
+
+
+def late_zero_grad():
+    model, x = wide_model(), data(4096, 2048)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(STEPS):
+        if FIXED:
+            optimizer.zero_grad()
+        loss = model(x).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
+def graph():
+    model, x = Tower(depth=2).to("cuda"), data(16, 512, 256)
+    captured = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        model(x[:1])
+        with torch.cuda.graph(captured):
+            y = model(x)
+    for _ in range(STEPS):
+        captured.replay()
+    return y
+
+
+def compiled():
+    model, x = Tower(depth=4).to("cuda"), data(16, 512, 256)
+    fast = torch.compile(model, backend="aot_eager", fullgraph=True)
+    train(model, lambda _: fast(x).sum())
+
+
+def sharded():
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=8, store=FakeStore())
+    mesh = torch.distributed.init_device_mesh("cuda", (8,))
+    with torch.device("meta"):
+        model = Tower(1024)
+    for part in (*model.blocks, model):
+        fully_shard(part, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
+    model.to_empty(device="cuda")
+    x = data(2, 64, 1024)
+    train(model, lambda _: model(x).sum(), torch.optim.Adam(model.parameters(), fused=True))
+    print(json.dumps(sum(each.to_local().nbytes for each in model.parameters())))
+
+
+def late_spike():
+    model = Tower(depth=2).to("cuda")
+    train(model, lambda step: model(data(2, 4096 if step == 56 else 64, 256)).sum(), steps=80)
+
+
+def late_pile():
+    """No request is larger than before. There are only more of them."""
+    model, x = Tower(depth=2).to("cuda"), data(2, 512, 256)
+    train(model, lambda step: sum(model(x).sum() for _ in range(9 if step == 40 else 2)), steps=60)
+
+
+def creeping():
+    """Prints how many of the steps were recorded."""
+    model, kept, recorded = nn.Linear(256, 256).to("cuda"), [], 0
+    is_recording = treering.plugin.backend().shim.peak.is_recording
+    for _ in range(400):
+        kept.append(model(data(64, 256)).detach())
+        recorded += is_recording()
+    print(json.dumps(recorded))
+
+
+def steady():
+    model, x, recorded = Tower(depth=1).to("cuda"), data(2, 64, 256), []
+    is_recording = treering.plugin.backend().shim.peak.is_recording
+
+    def loss_of(step):
+        loss = model(x).sum()
+        recorded.extend([step + 1] * is_recording())
+        return loss
+
+    train(model, loss_of, torch.optim.Adam(model.parameters()), steps=40)
+    print(json.dumps(recorded))
+
+
+globals()[sys.argv[1]]()

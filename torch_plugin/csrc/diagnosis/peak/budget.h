@@ -1,0 +1,45 @@
+// Keeps recorded steps rare, however often a job sets a new peak.
+//
+// While there is credit, any rise is worth a recording. After that, each recording doubles the
+// rise that the next must promise, and a stretch of steps halves it again. So a job that creeps up
+// is recorded once in a stretch, and a jump is never missed.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace treering::peak {
+
+class Budget {
+  public:
+    // How far above this peak memory must go to be worth a recording.
+    uint64_t margin_bytes(uint64_t peak_bytes) const {
+        const double share = is_ample() ? 0 : std::exp2(-credit_);
+        return static_cast<uint64_t>(share * static_cast<double>(peak_bytes));
+    }
+    bool is_ample() const {
+        return free_steps_ > 0 || credit_ > kLeastAmpleCredit;
+    }
+    // Part of a recording's work goes with the number of live blocks.
+    void count_step(bool was_recorded, size_t live_count) {
+        const double cost = 1 + static_cast<double>(live_count) / kLiveBlocksPerCredit;
+        if (free_steps_ > 0) {
+            free_steps_--;
+        } else {
+            credit_ += was_recorded ? -cost : 1 / (kStepsPerCredit * cost);
+            credit_ = std::clamp(credit_, 0.0, kMostCredit);
+        }
+    }
+
+  private:
+    static constexpr double kMostCredit = 18;
+    static constexpr double kLeastAmpleCredit = 12;
+    static constexpr double kStepsPerCredit = 64;
+    static constexpr double kLiveBlocksPerCredit = 4096;
+
+    int free_steps_ = 3;  // set-up, the step that makes optimizer state, and the first that has it
+    double credit_ = kMostCredit;
+};
+
+}  // namespace treering::peak

@@ -1,0 +1,483 @@
+#include "diagnosis/peak/recorder.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+
+#include "base/tripwire.h"
+#include "diagnosis/peak/attribution.h"
+#include "diagnosis/peak/budget.h"
+#include "diagnosis/read_all.h"
+
+namespace treering::peak {
+namespace {
+
+// Bounds the record's memory, and the cost to a job that has no steps, or endless ones.
+constexpr uint64_t kMostEventsInAStep = 400'000;
+// A step that was joined late, and so has less detail, must be higher by this share to be kept.
+constexpr uint64_t kLateStepHandicap = 128;
+// A request that is so much larger than before will not be the only one.
+constexpr uint64_t kRequestsThatGrowTogether = 4;
+
+class Recorder;
+// Never destroyed: other threads may be inside it while the process exits.
+std::atomic<Recorder *> recorder{nullptr};
+// Whether events go into the record.
+std::atomic<bool> recording{false};
+// A fork may have copied a mutex that was held, so the child takes none.
+std::atomic<bool> is_forked_child{false};
+
+void on_operation_start(const operations::Operation &operation) noexcept;
+void on_operation_end(const operations::Operation &operation) noexcept;
+
+void observe(void * /*context*/, const treering_event *event) {
+    follow(*event, event->pool != nullptr);
+}
+
+void trip_at_next_request() {
+    for (std::atomic<uint64_t> &headroom : tripwire::headroom_bytes) {
+        headroom.store(0, std::memory_order_relaxed);
+    }
+}
+
+class Recorder {
+  public:
+    Recorder(treering_ledger *ledger, treering_allocator *allocator, std::vector<FrameRule> rules)
+        : ledger_(ledger), allocator_(allocator), attribution_(record_, std::move(rules)) {}
+
+    void restart() {
+        const std::lock_guard control(control_mutex_);
+        stop();
+        conclude_step();
+        devices_ = {};
+        budget_ = {};
+        start();
+        trip_at_next_request();
+    }
+
+    void expect_first_steps() {
+        const std::lock_guard control(control_mutex_);
+        start();
+        budget_ = {};
+        has_novelty_ = true;
+    }
+
+    void detach() {
+        const std::lock_guard control(control_mutex_);
+        stop();
+    }
+
+    void on_unusual_request(int device, uint32_t site, uint64_t size_bytes) {
+        const std::lock_guard control(control_mutex_);
+        if (is_listening_ && !recording) {
+            stop();
+        }
+        const uint64_t known_bytes = std::max(devices_.at(device).seen_bytes, cut_short(device));
+        const uint64_t margin_bytes = budget_.margin_bytes(known_bytes);
+        const uint64_t usual_bytes = tripwire::largest_request_bytes[site];
+        tripwire::largest_request_bytes[site] = std::max(usual_bytes, size_bytes);
+        const bool is_novel = size_bytes > usual_bytes + margin_bytes / kRequestsThatGrowTogether;
+        const uint64_t live_bytes = turn(device).live_bytes + size_bytes;
+        const uint64_t limit_bytes = known_bytes + margin_bytes;
+        has_novelty_ |= is_novel;
+        if (is_novel || live_bytes > limit_bytes) {
+            start();
+        }
+        tripwire::headroom_bytes[device].store(
+            recording ? UINT64_MAX : limit_bytes - std::min(live_bytes, limit_bytes),
+            std::memory_order_relaxed);
+    }
+
+    void tick() {
+        const std::lock_guard control(control_mutex_);
+        const size_t live_count = date_peaks();
+        if (!step_is_open_) {
+            budget_.count_step(false, live_count);
+            return;
+        }
+        const bool was_late = missed_count_ > 0;
+        const bool may_rise = conclude_step() || has_novelty_;
+        has_novelty_ = false;
+        budget_.count_step(true, live_count);
+        if (recording && may_rise && (was_late || budget_.is_ample())) {
+            step_is_open_ = true;
+        } else {
+            stop();
+        }
+    }
+
+    bool has_new_peak() {
+        const std::lock_guard control(control_mutex_);
+        if (!step_is_open_) {
+            return false;
+        }
+        const std::lock_guard lock(record_mutex_);
+        for (int device = 0; device < TREERING_MAX_DEVICES; device++) {
+            if (beats_kept(device)) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    DevicePeak peak_of(int device) {
+        const std::lock_guard control(control_mutex_);
+        date_peaks();
+        const Device &kept = devices_.at(device);
+        const std::lock_guard lock(record_mutex_);
+        return {kept.peak_generation,
+                step_is_open_ && beats_kept(device) ? summarise(device) : kept.step};
+    }
+
+    void note_refusal(int device, uint32_t site, uint64_t request_bytes) {
+        const std::lock_guard control(control_mutex_);
+        start();
+        const std::lock_guard lock(record_mutex_);
+        Description request = attribution_.describe_request(site, request_bytes);
+        request.traits |= kThisStep | kRefused;
+        refusal_ =
+            step_is_open_ ? std::optional(Refusal{device, record_.now(), request}) : std::nullopt;
+    }
+
+    std::pair<int, std::shared_ptr<StepSummary>> take_refusal() {
+        const std::lock_guard lock(record_mutex_);
+        const std::optional<Refusal> refusal = std::exchange(refusal_, std::nullopt);
+        if (!refusal) {
+            return {0, nullptr};
+        }
+        return {refusal->device, std::make_shared<StepSummary>(record_, refusal->device,
+                                                               refusal->time, refusal->request)};
+    }
+
+    void label(const std::vector<uint64_t> &addresses, uint32_t traits) {
+        const std::lock_guard lock(record_mutex_);
+        for (const uint64_t address : addresses) {
+            if (Block *block = record_.find(address)) {
+                block->description.traits |= traits;
+            }
+        }
+    }
+
+    void on_event(const treering_event &event, bool in_pool) {
+        const std::lock_guard lock(record_mutex_);
+        if (is_catching_up_) {
+            backlog_.emplace_back(event, in_pool);
+        } else {
+            apply(event, in_pool);
+            count_event();
+        }
+    }
+
+    void on_operation(const operations::Operation &operation, bool is_start) {
+        if (!recording && is_start) {
+            // The step was cut short, and the job may ask for no more memory.
+            if (const std::unique_lock control(control_mutex_, std::try_to_lock);
+                control && !recording) {
+                operations::stop_listening();
+            }
+            return;
+        }
+        const std::lock_guard lock(record_mutex_);
+        if (is_start) {
+            attribution_.start(operation);
+            count_event();
+        } else {
+            attribution_.end(operation);
+        }
+    }
+
+  private:
+    struct Device {
+        std::shared_ptr<StepSummary> step;
+        uint64_t step_bytes = 0;
+        bool step_was_late = false;
+        uint64_t seen_bytes = 0;  // the most in any recorded step
+        uint64_t peak_bytes = 0;  // the most in any step
+        uint32_t peak_generation = 0;
+    };
+    struct Refusal {
+        int device;
+        Time time;
+        Description request;
+    };
+
+    treering_turn turn(int device) const {
+        treering_turn totals;
+        treering_ledger_turn(ledger_, device, &totals);
+        return totals;
+    }
+
+    // Returns the number of live blocks.
+    size_t date_peaks() {
+        size_t live_count = 0;
+        for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
+            const int index = __builtin_ctzll(rest);
+            const treering_turn totals = turn(index);
+            live_count += totals.live_count;
+            if (Device &device = devices_.at(index);
+                totals.all_time_peak_bytes > device.peak_bytes) {
+                device.peak_bytes = totals.all_time_peak_bytes;
+                device.peak_generation = treering_ledger_generation(ledger_);
+            }
+        }
+        return live_count;
+    }
+
+    // The peak of a step that is open and no longer followed.
+    uint64_t cut_short(int device) {
+        if (!step_is_open_ || recording) {
+            return 0;
+        }
+        const std::lock_guard lock(record_mutex_);
+        return record_.level(device).peak_bytes;
+    }
+
+    // Events that come while the ledger is read are applied afterwards, which is right whether or
+    // not it showed them.
+    void start() {
+        if (recording) {
+            return;
+        }
+        stop();
+        if (step_is_open_) {
+            conclude_step();
+            budget_.count_step(true, 0);
+        }
+        if (allocator_ != nullptr &&
+            treering_add_observer(allocator_, &observe, nullptr) != TREERING_OK) {
+            return;
+        }
+        is_listening_ = true;
+        {
+            const std::lock_guard lock(record_mutex_);
+            is_catching_up_ = recording = true;
+        }
+        Record::LiveBlocks live;
+        missed_count_ = 0;
+        for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
+            const int device = __builtin_ctzll(rest);
+            read_all(treering_ledger_blocks, ledger_, device, live[device]);
+            missed_count_ += turn(device).allocation_count;
+        }
+        missed_count_++;  // the start of the operation that is asking
+        {
+            const std::lock_guard lock(record_mutex_);
+            record_.resume(live, treering_ledger_generation(ledger_));
+            for (const auto &[event, in_pool] : std::exchange(backlog_, {})) {
+                apply(event, in_pool);
+            }
+            is_catching_up_ = false;
+            event_count_ = 0;
+        }
+        step_is_open_ = true;
+        operations::listen(&on_operation_start, &on_operation_end);
+    }
+
+    void stop() {
+        recording = false;
+        if (std::exchange(is_listening_, false)) {
+            operations::stop_listening();
+            if (allocator_ != nullptr) {
+                treering_remove_observer(allocator_, &observe, nullptr);
+            }
+            trip_at_next_request();
+        }
+    }
+
+    // Returns whether it was higher than any recorded before.
+    bool conclude_step() {
+        const std::lock_guard lock(record_mutex_);
+        bool has_risen = false;
+        for (int index = 0; index < TREERING_MAX_DEVICES && step_is_open_; index++) {
+            Device &device = devices_.at(index);
+            const uint64_t peak_bytes = record_.level(index).peak_bytes;
+            if (beats_kept(index)) {
+                device.step = summarise(index);
+                device.step_bytes = peak_bytes;
+                device.step_was_late = is_late();
+            }
+            has_risen |= peak_bytes > device.seen_bytes;
+            device.seen_bytes = std::max(device.seen_bytes, peak_bytes);
+        }
+        record_.end_step();
+        attribution_.end_step();
+        refusal_.reset();
+        missed_count_ = event_count_ = 0;
+        step_is_open_ = false;
+        return has_risen;
+    }
+
+    // The functions below need the record's mutex.
+
+    bool is_late() const {
+        constexpr uint64_t kNegligibleShare = 16;
+        return missed_count_ * kNegligibleShare > record_.now() - record_.start();
+    }
+
+    bool beats_kept(int index) const {
+        const Device &kept = devices_.at(index);
+        const uint64_t peak_bytes = record_.level(index).peak_bytes;
+        if (is_late() == kept.step_was_late) {
+            return peak_bytes > kept.step_bytes;
+        }
+        return is_late() ? peak_bytes > kept.step_bytes + kept.step_bytes / kLateStepHandicap
+                         : peak_bytes >= kept.step_bytes;
+    }
+
+    std::shared_ptr<StepSummary> summarise(int device) const {
+        return std::make_shared<StepSummary>(record_, device, record_.level(device).peak_time);
+    }
+
+    void apply(const treering_event &event, bool in_pool) {
+        if (event.kind == TREERING_EVENT_FREE) {
+            record_.remove(event.address, Attribution::thread_is_in_backward());
+            return;
+        }
+        Description description = is_catching_up_
+                                      ? record_.likeness(event.site, event.size_bytes)
+                                      : attribution_.describe_request(event.site, event.size_bytes);
+        description.traits |= in_pool ? kInPool : 0U;
+        record_.add(
+            {description, event.address, event.generation, event.device, Attribution::thread()});
+    }
+
+    // The core's lock may be held, so the listeners are left for the next request to remove.
+    void count_event() {
+        if (++event_count_ == kMostEventsInAStep) {
+            recording = false;
+            trip_at_next_request();
+        }
+    }
+
+    treering_ledger *const ledger_;
+    treering_allocator *const allocator_;
+
+    // Guards the members down to the next mutex. Taken before the core's locks, and in watch mode
+    // under that of PyTorch's allocator.
+    std::mutex control_mutex_;
+    std::array<Device, TREERING_MAX_DEVICES> devices_;
+    Budget budget_;
+    bool is_listening_ = false;
+    bool step_is_open_ = false;  // the record has a step that has not been concluded
+    bool has_novelty_ = false;
+    uint64_t missed_count_ = 0;  // the step's allocations before recording began
+
+    // Guards the rest. Taken under the core's locks, and its holder waits for nothing.
+    std::mutex record_mutex_;
+    Record record_;
+    Attribution attribution_;
+    bool is_catching_up_ = false;
+    std::vector<std::pair<treering_event, bool>> backlog_;
+    uint64_t event_count_ = 0;
+    std::optional<Refusal> refusal_;
+};
+
+// For the job's own calls, which must not fail for diagnosis. Only host memory can run out here.
+template <typename Work>
+void unless_broken(Work work) noexcept {
+    if (Recorder *current = recorder; current != nullptr && !is_forked_child) {
+        try {
+            work(*current);
+        } catch (const std::exception &) {
+            recorder = nullptr;
+            recording = false;
+        }
+    }
+}
+
+void on_operation_start(const operations::Operation &operation) noexcept {
+    // A DataLoader's workers are forked in the first step, and would be slowed for good.
+    static std::atomic<bool> child_has_stopped{false};
+    if (is_forked_child && !child_has_stopped.exchange(true)) {
+        operations::stop_listening();
+    }
+    unless_broken([&](Recorder &current) { current.on_operation(operation, true); });
+}
+
+void on_operation_end(const operations::Operation &operation) noexcept {
+    unless_broken([&](Recorder &current) { current.on_operation(operation, false); });
+}
+
+void on_unusual_request(int device, uint32_t site, size_t size_bytes) noexcept {
+    unless_broken([&](Recorder &current) { current.on_unusual_request(device, site, size_bytes); });
+}
+
+Recorder *usable_recorder() {
+    return is_forked_child ? nullptr : recorder.load();
+}
+
+}  // namespace
+
+void attach(treering_ledger *ledger, treering_allocator *allocator, std::vector<FrameRule> rules) {
+    static std::once_flag once;
+    std::call_once(once, [] { pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; }); });
+    detach();
+    recorder = new Recorder(ledger, allocator, std::move(rules));
+    tripwire::handler = &on_unusual_request;
+    restart();
+}
+
+void detach() {
+    tripwire::handler = nullptr;
+    if (Recorder *current = usable_recorder()) {
+        recorder = nullptr;
+        current->detach();
+    }
+}
+
+void restart() {
+    if (Recorder *current = usable_recorder()) {
+        current->restart();
+    }
+}
+
+void expect_first_steps() {
+    if (Recorder *current = usable_recorder()) {
+        current->expect_first_steps();
+    }
+}
+
+bool is_recording() {
+    return recording.load(std::memory_order_relaxed);
+}
+
+void follow(const treering_event &event, bool in_pool) noexcept {
+    if (recording && (event.kind == TREERING_EVENT_ALLOC || event.kind == TREERING_EVENT_FREE)) {
+        unless_broken([&](Recorder &current) { current.on_event(event, in_pool); });
+    }
+}
+
+void note_refusal(int device, uint32_t site, size_t request_bytes) noexcept {
+    unless_broken([&](Recorder &current) { current.note_refusal(device, site, request_bytes); });
+}
+
+bool has_new_peak() {
+    Recorder *current = usable_recorder();
+    return current != nullptr && current->has_new_peak();
+}
+
+void label(const std::vector<uint64_t> &addresses, uint32_t traits) {
+    if (Recorder *current = usable_recorder()) {
+        current->label(addresses, traits);
+    }
+}
+
+void tick() {
+    if (Recorder *current = usable_recorder()) {
+        current->tick();
+    }
+}
+
+DevicePeak peak_of(int device) {
+    Recorder *current = usable_recorder();
+    return current != nullptr ? current->peak_of(device) : DevicePeak{0, nullptr};
+}
+
+std::pair<int, std::shared_ptr<StepSummary>> take_refusal() {
+    Recorder *current = usable_recorder();
+    return current != nullptr ? current->take_refusal() : std::pair(0, nullptr);
+}
+
+}  // namespace treering::peak

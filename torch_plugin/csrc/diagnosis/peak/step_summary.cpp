@@ -1,0 +1,112 @@
+#include "diagnosis/peak/step_summary.h"
+
+#include <algorithm>
+#include <map>
+
+namespace treering::peak {
+namespace {
+
+constexpr size_t kMostDetailedGroups = 4096;
+
+struct ByKey {
+    bool operator()(const Description &left, const Description &right) const {
+        return left.key() < right.key();
+    }
+};
+
+}  // namespace
+
+StepSummary::StepSummary(const Record &record, int device, Time moment,
+                         const std::optional<Description> &refused) {
+    const Time end = refused ? moment : record.now();
+    std::vector<const Block *> blocks;
+    for (const Block &block : record.blocks()) {
+        if (block.device == device && block.born <= end) {
+            blocks.push_back(&block);
+        }
+    }
+    // Detail goes to those that are live at the moment, and then to the largest.
+    const auto is_live = [&](const Block *block) {
+        return block->born <= moment && moment < block->died;
+    };
+    std::stable_sort(blocks.begin(), blocks.end(), [&](const Block *left, const Block *right) {
+        return std::pair(is_live(left), left->description.size_bytes) >
+               std::pair(is_live(right), right->description.size_bytes);
+    });
+
+    std::map<Description, size_t, ByKey> numbers;
+    changes_.resize(end - record.start());
+    for (const Block *block : blocks) {
+        Description description = block->description;
+        description.traits = record.traits_of(*block);
+        if (groups_.size() >= kMostDetailedGroups && numbers.count(description) == 0) {
+            description = {0, 0, description.traits};
+        }
+        const auto [entry, is_new] = numbers.try_emplace(description, groups_.size());
+        Group &group = is_new ? groups_.emplace_back(Group{description}) : groups_[entry->second];
+        const uint64_t size_bytes = block->description.size_bytes;
+        const auto change_bytes = static_cast<int64_t>(size_bytes);
+        group.moment_bytes += is_live(block) ? size_bytes : 0;
+        if (block->born == record.start()) {
+            group.start_bytes += size_bytes;
+        } else {
+            changes_[block->born - record.start() - 1] = {entry->second, change_bytes};
+            if (block->born == moment) {
+                newest_group_ = static_cast<int64_t>(entry->second);
+            }
+        }
+        if (block->died <= end) {
+            changes_[block->died - record.start() - 1] = {entry->second, -change_bytes};
+        }
+    }
+    const auto is_other_devices = [](const Change &change) { return change.bytes == 0; };
+    changes_.erase(std::remove_if(changes_.begin(), changes_.end(), is_other_devices),
+                   changes_.end());
+    if (refused) {
+        newest_group_ = static_cast<int64_t>(groups_.size());
+        changes_.push_back({groups_.size(), static_cast<int64_t>(refused->size_bytes)});
+        groups_.push_back({*refused});
+    }
+}
+
+double StepSummary::peak_if_scaled(const std::vector<double> &factors) const {
+    double live_bytes = 0;
+    for (size_t group = 0; group < groups_.size(); group++) {
+        live_bytes += factors.at(group) * static_cast<double>(groups_[group].start_bytes);
+    }
+    double peak_bytes = live_bytes;
+    for (const Change &change : changes_) {
+        live_bytes += factors[change.group] * static_cast<double>(change.bytes);
+        peak_bytes = std::max(peak_bytes, live_bytes);
+    }
+    return peak_bytes;
+}
+
+std::vector<StepSummary::Sample> StepSummary::profile(const std::vector<size_t> &columns,
+                                                      size_t column_count, size_t limit) const {
+    Sample now{std::vector<uint64_t>(column_count), -1};
+    uint64_t live_bytes = 0;
+    for (size_t group = 0; group < groups_.size(); group++) {
+        now.first.at(columns.at(group)) += groups_[group].start_bytes;
+        live_bytes += groups_[group].start_bytes;
+    }
+    std::vector<Sample> samples{now};
+    const size_t stretch = changes_.size() / std::max<size_t>(limit - 1, 1) + 1;
+    uint64_t fullest_bytes = 0;
+    for (size_t index = 0; index < changes_.size(); index++) {
+        const Change &change = changes_[index];
+        now.first[columns[change.group]] += change.bytes;
+        now.second = change.bytes > 0 ? static_cast<int64_t>(change.group) : now.second;
+        live_bytes += change.bytes;
+        if (index % stretch == 0) {
+            samples.push_back(now);
+            fullest_bytes = live_bytes;
+        } else if (live_bytes > fullest_bytes) {
+            samples.back() = now;
+            fullest_bytes = live_bytes;
+        }
+    }
+    return samples;
+}
+
+}  // namespace treering::peak

@@ -1,0 +1,67 @@
+"""Sorts blocks by what they are for, from who holds them, where they were made and their lives."""
+
+from treering.diagnosis.peak.facts import Group, Trait
+from treering.reports.peak import Category, Phase
+
+# The first that matches decides.
+_BY_HOLDER: list[tuple[int, Category]] = [
+    (Trait.PARAMETER, "parameters"),
+    (Trait.OPTIMIZER_STATE, "optimizer_state"),
+    (Trait.GRADIENT | Trait.IN_REDUCTION, "gradients"),
+    (Trait.BUFFER, "other"),
+    (Trait.IN_GATHERING | Trait.IN_CONSTRUCTION, "parameters"),
+    (Trait.IN_POOL, "graph_pools"),
+    (Trait.SCRATCH, "workspaces"),
+]
+_IN_A_PASS = Trait.IN_MODULE | Trait.IN_BACKWARD | Trait.DIFFERENTIABLE
+_FILLS = ("aten::zeros", "aten::full", "aten::clone")
+
+
+def phase_of(traits: int) -> Phase | None:
+    """An optimizer may run the other two, in its closure."""
+    if traits & Trait.IN_BACKWARD:
+        return "backward"
+    if traits & _IN_A_PASS:
+        return "forward"
+    return "optimizer" if traits & Trait.IN_OPTIMIZER else None
+
+
+def _is_kept_for_backward(traits: int) -> bool:
+    if traits & Trait.IN_BACKWARD:  # recomputed, or for a second derivative
+        return bool(traits & Trait.DIFFERENTIABLE and traits & Trait.THIS_STEP)
+    if traits & Trait.FREED_IN_BACKWARD:
+        return True
+    if not traits & Trait.DIFFERENTIABLE or traits & Trait.OUTLIVED_BACKWARD:
+        return False
+    # Without a backward pass to show what the graph held, all that it might hold counts.
+    return bool(traits & Trait.MET_BACKWARD or not traits & Trait.BACKWARD_FOLLOWS)
+
+
+def category_of(traits: int, call: str) -> Category:
+    for wanted, category in _BY_HOLDER:
+        if traits & wanted:
+            return category
+    if traits & Trait.TRAINABLE and not traits & _IN_A_PASS:  # No module or optimizer has it.
+        return "parameters"
+    if _is_kept_for_backward(traits):
+        return "activations"
+    phase = phase_of(traits)
+    # An optimizer's first step may fail before the optimizer has been seen.
+    if phase == "optimizer" and not traits & Trait.FREED and call.startswith(_FILLS):
+        return "optimizer_state"
+    is_passing = phase is not None or traits & Trait.FREED
+    return "temporaries" if traits & Trait.THIS_STEP and is_passing else "other"
+
+
+def without_false_gradients(groups: list[Group]) -> list[Group]:
+    """Reentrant checkpointing makes leaves of a block's inputs, whose gradients soon go."""
+    if any(group.traits & Trait.IN_GATHERING for group in groups):  # So do FSDP's real ones.
+        return groups
+    shapes = {None, *(group.shape for group in groups if group.category == "parameters")}
+    mask = Trait.GRADIENT | Trait.FREED_IN_BACKWARD | Trait.IN_REDUCTION
+    return [
+        group._replace(category="temporaries")
+        if group.traits & mask == mask ^ Trait.IN_REDUCTION and group.shape not in shapes
+        else group
+        for group in groups
+    ]

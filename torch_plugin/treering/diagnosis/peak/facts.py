@@ -1,0 +1,82 @@
+"""What is known of a recorded step, as plain data. Imports no PyTorch."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from treering.reports.peak import Category
+
+
+class Trait(enum.IntEnum):
+    """Bits. csrc/diagnosis/peak/description.h has the same values."""
+
+    # What a module or an optimizer holds it as.
+    PARAMETER = 1 << 0
+    GRADIENT = 1 << 1
+    OPTIMIZER_STATE = 1 << 2
+    BUFFER = 1 << 3
+    TRAINABLE = 1 << 4
+    """It was seen as a leaf that requires a gradient."""
+
+    # Where it was made.
+    IN_MODULE = 1 << 5
+    IN_OPTIMIZER = 1 << 6
+    IN_CHECKPOINT = 1 << 7
+    IN_CONSTRUCTION = 1 << 8
+    IN_GATHERING = 1 << 9
+    IN_REDUCTION = 1 << 10
+    IN_BACKWARD = 1 << 11
+    IN_POOL = 1 << 12
+    DIFFERENTIABLE = 1 << 13
+    """The operation that made it was added to an autograd graph."""
+    SCRATCH = 1 << 14
+    """An operator made it, and never showed it as a tensor."""
+    HALF_PRECISION = 1 << 15
+
+    # Its life, as far as the step goes.
+    THIS_STEP = 1 << 16
+    FREED = 1 << 17
+    FREED_IN_BACKWARD = 1 << 18
+    MET_BACKWARD = 1 << 19
+    """It was live while an autograd node began."""
+    BACKWARD_FOLLOWS = 1 << 20
+    """A node began after its birth, whether or not it lived that long."""
+    OUTLIVED_BACKWARD = 1 << 21
+    """A node began between its birth and this step."""
+    REFUSED = 1 << 22
+
+
+class Group(NamedTuple):
+    """Blocks of one step that are alike in all of this."""
+
+    live_bytes: int
+    """Of them all, at the moment in question."""
+    size_bytes: int
+    """Of each. 0 for the group of small blocks that differ in everything but their traits."""
+    traits: int
+    site: int
+    module_id: int
+    module: str | None
+    operation: str
+    """The operator whose kernel wanted the blocks, or ""."""
+    call: str
+    """The operator that the script or autograd called, or ""."""
+    dtype: str | None
+    shape: tuple[int, ...] | None
+    category: Category
+
+
+@dataclass
+class Model:
+    """What the job's modules and optimizers were like."""
+
+    paths: dict[tuple[int, str], str] = field(default_factory=dict)
+    """By a module's id and the name of its class, since a dead one's id may pass to another."""
+    heads: set[int] = field(default_factory=set)
+    """The ids of the layers that give a score for each word of a vocabulary."""
+    vocabulary: int = 0
+    is_evaluating: bool = False
+    """Every module that has parameters is in evaluation mode."""
+    has_optimizer: bool = False
+    can_fuse: bool = False
+    """Every optimizer takes `fused`."""

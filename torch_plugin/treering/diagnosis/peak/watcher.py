@@ -1,0 +1,114 @@
+"""Ties the shim's recorder to the job's modules and optimizers."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from treering.base import core
+from treering.diagnosis.peak.anatomy import Anatomy, dissect
+from treering.diagnosis.peak.facts import Model, Trait
+from treering.diagnosis.peak.owners import Owners
+from treering.plugin.shim import Shim, StepSummary
+from treering.plugin.torch_private import frames
+
+_FRAME_RULES = [
+    (file, function, int(trait))
+    for trait, functions in (
+        (Trait.IN_MODULE, frames.MODULE_CALL),
+        (Trait.IN_OPTIMIZER, frames.OPTIMIZER_STEP),
+        (Trait.IN_CHECKPOINT, frames.CHECKPOINTING),
+        (Trait.IN_CONSTRUCTION, frames.CONSTRUCTION),
+        (Trait.IN_REDUCTION, frames.GRADIENT_REDUCTION),
+        (Trait.IN_GATHERING, frames.PARAMETER_GATHERING),
+    )
+    for file, function in functions
+]
+
+
+class Sighting(NamedTuple):
+    """What is known of one device's peak."""
+
+    generations_ago: int
+    anatomy: Anatomy | None
+    """Of the fullest moment that was recorded."""
+
+
+class PeakWatcher:
+    """Does next to nothing in a step that is not being recorded. The caller serialises."""
+
+    def __init__(self) -> None:
+        self._shim: Shim | None = None
+        self._ledger: core.Ledger | None = None
+        self._owners = Owners()
+        self._model_at_peak = Model()
+        self._dissected: tuple[StepSummary, Anatomy] | None = None
+        self.refusal: Anatomy | None = None
+
+    def attach(self, shim: Shim | None, ledger: core.Ledger, allocator_address: int) -> None:
+        self._shim, self._ledger = shim, ledger
+        if shim is not None:
+            shim.peak.attach(ledger.handle, allocator_address, _FRAME_RULES)
+
+    def reset(self) -> None:
+        """Call it after the ledger's peaks have restarted."""
+        self._dissected = self.refusal = None
+        if self._shim is not None:
+            self._shim.peak.restart()
+
+    def expect_first_steps(self) -> None:
+        if self._shim is not None:
+            self._shim.peak.expect_first_steps()
+
+    def stop(self) -> None:
+        if self._shim is not None:
+            self._shim.peak.detach()
+        self._shim = None
+
+    def note(self, owner: object) -> None:
+        """A module or an optimizer. A new one is read at once: it may not outlive the step."""
+        if self._owners.adopt(owner) and self._shim is not None and self._shim.peak.is_recording():
+            self._label([owner])
+
+    def tick(self, may_read_objects: Callable[[], bool]) -> None:
+        """Call it before the ledger's."""
+        if self._shim is not None:
+            if self._shim.peak.has_new_peak():
+                self._label(self._owners.living() if may_read_objects() else [])
+                self._model_at_peak = dataclasses.replace(self._owners.model)
+            self._shim.peak.tick()
+
+    def _label(self, owners: list[object]) -> None:
+        assert self._shim is not None
+        for trait, addresses in self._owners.survey(owners).items():
+            self._shim.peak.label(addresses, trait)
+
+    def _dissect(self, summary: StepSummary, model: Model, *, is_finished: bool) -> Anatomy:
+        assert self._shim is not None
+        describe = self._shim.describe_site
+        return dissect(summary, model, lambda site: describe(site)[0], is_finished=is_finished)
+
+    def explain_refusal(self, may_read_objects: bool) -> Anatomy | None:
+        """The moment at which the last request failed."""
+        self.refusal = None
+        if self._shim is not None:
+            self._label(self._owners.living() if may_read_objects else [])
+            if summary := self._shim.peak.take_refusal()[1]:
+                self.refusal = self._dissect(summary, self._owners.model, is_finished=False)
+        return self.refusal
+
+    def sighting(self, device: int, *, may_read_objects: bool) -> Sighting:
+        """Only a thread of the job's may read its objects, which another could be freeing."""
+        if self._shim is None or self._ledger is None:
+            return Sighting(0, None)
+        is_under_way = self._shim.peak.has_new_peak()
+        if is_under_way and may_read_objects:
+            self._label(self._owners.living())
+        generation, summary = self._shim.peak.peak_of(device)
+        generations_ago = self._ledger.generation() - generation
+        if summary is None:
+            return Sighting(generations_ago, None)
+        if self._dissected is None or self._dissected[0] is not summary:
+            is_finished = not is_under_way and self.refusal is None
+            model = self._owners.model if is_under_way else self._model_at_peak
+            self._dissected = summary, self._dissect(summary, model, is_finished=is_finished)
+        return Sighting(generations_ago, self._dissected[1])

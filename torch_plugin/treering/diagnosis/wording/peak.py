@@ -1,0 +1,218 @@
+"""Says what fills the peak, and what would lower it. Imports no PyTorch."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from treering.base.text import printable
+from treering.base.units import format_size
+from treering.diagnosis.peak.anatomy import Anatomy, Focus
+from treering.diagnosis.peak.remedies import LOSS_CHUNKS, Option
+from treering.reports import peak as schema
+
+_SUBJECTS = {
+    "logits_and_loss": "The logits and their loss take",
+    "logits": "The logits take",
+    "attention_scores": "Attention scores take",
+    "parameters": "Parameters take",
+    "gradients": "Gradients take",
+    "optimizer_state": "Optimizer state takes",
+    "activations": "Activations saved for backward take",
+    "temporaries": "Temporaries take",
+    "workspaces": "Libraries' workspaces take",
+    "graph_pools": "The pools of CUDA graphs and MemPools take",
+    "other": "Data, caches and other tensors that the script keeps take",
+}
+_REMEDIES = {
+    "chunked_loss": f"Run the output layer and its loss on 1/{LOSS_CHUNKS} of the tokens at a "
+    "time, each with its own backward(), or use a fused linear cross-entropy",
+    "last_logits": "If only the next token is wanted, compute the logits of the last position "
+    "alone (logits_to_keep=1 in Transformers)",
+    "fused_attention": "Use F.scaled_dot_product_attention, which never stores the scores",
+    "attention_kernel": "Attention fell back to the kernel that stores its scores. Run it under "
+    "torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION) to see why, and remove that",
+    "no_grad": "If no backward pass is to follow, run the model under torch.no_grad()",
+    "checkpointing": "Checkpoint each {subject} with torch.utils.checkpoint",
+    "checkpoint_segments": "Run the layers through checkpoint_sequential, in {subject} segments",
+    "autocast": 'Use mixed precision: torch.autocast("cuda", torch.bfloat16)',
+    "half_weights": "Convert the model and its inputs to torch.bfloat16",
+    "convert_first": "Convert the model to its final dtype before moving it to the device",
+    "sharding": "Every rank holds the whole model. Shard it with FSDP, over two GPUs or more",
+    "quantised_weights": "Quantise the weights to 8 bits",
+    "accumulation": "Halve the batch, and accumulate the gradients of two",
+    "smaller_batch": "Halve the batch",
+    "smaller_inputs": "The batch is 1 already: halve the length or area of the input",
+    "fused_optimizer": "Give the optimizer fused=True, so that its step makes no copies",
+    "no_foreach": "Give the optimizer foreach=False, so that its step copies one tensor at a time",
+    "small_optimizer_state": "Use an optimizer with 8-bit state, from torchao or bitsandbytes",
+    "early_zero_grad": "Call zero_grad() before the forward pass, not after it",
+    "drop_outputs": "The last step's outputs live on into this one: del them once they are used",
+    "convolution_workspace": "Limit cuDNN's workspace, with CUDNN_CONV_WSCAP_DBG=256 (MiB)",
+}
+_PHASES = {
+    "forward": "the forward pass",
+    "backward": "the backward pass",
+    "optimizer": "the optimizer's step",
+}
+_MOST_KINDS_OF_TENSOR = 3
+_NEGLIGIBLE_SHARE = 0.005
+_LEAST_LISTED_SHARE = 0.02
+
+
+class Line(NamedTuple):
+    """An empty label continues the line above."""
+
+    label: str
+    text: str
+    source: str = ""
+
+
+def _summary(focus: Focus, all_bytes: int) -> str:
+    where = f", mostly in {focus.module}" if focus.module else ""
+    return (
+        f"{_SUBJECTS[focus.kind]} {format_size(focus.size_bytes)} of {format_size(all_bytes)}"
+        f"{where}."
+    )
+
+
+def _remedy(option: Option, saved_bytes: int, is_refused: bool) -> schema.Remedy:
+    subject = option.subject
+    if option.kind == "checkpointing":
+        subject = f"module in {subject}" if subject else "block"
+    change = _REMEDIES[option.kind].format(subject=subject)
+    needed = format_size(option.peak_bytes + saved_bytes)
+    whole = f" of the {needed} needed so far" if is_refused else ""
+    text = f"{change}. That saves about {format_size(saved_bytes)}{whole}."
+    return schema.Remedy(kind=option.kind, saved_bytes=saved_bytes, text=text)
+
+
+def describe(anatomy: Anatomy | None, all_bytes: int) -> schema.Anatomy:
+    """What the anatomy does not account for goes under `other`."""
+    categories = dict.fromkeys(map(str, schema.CATEGORIES), 0)
+    remaining_bytes = all_bytes
+    for name, size_bytes in anatomy.categories.items() if anatomy else ():
+        categories[name] = min(size_bytes, remaining_bytes)
+        remaining_bytes -= categories[name]
+    categories["other"] += remaining_bytes
+    summary = "What was live was not recorded."
+    if anatomy is not None:
+        has_grown = remaining_bytes and categories["other"] > anatomy.focus.size_bytes
+        focus = Focus("other", categories["other"], "") if has_grown else anatomy.focus
+        summary = _summary(focus, all_bytes) if all_bytes else "Nothing was live."
+    savings = anatomy.savings if anatomy else []
+    is_refused = anatomy is not None and anatomy.request is not None
+    return schema.Anatomy(
+        bytes=all_bytes,
+        phase=anatomy.phase if anatomy else None,
+        categories=categories,
+        summary=summary,
+        tensors=anatomy.tensors if anatomy else [],
+        remedies=[_remedy(option, saved_bytes, is_refused) for option, saved_bytes in savings],
+    )
+
+
+def refusal(anatomy: Anatomy | None) -> schema.Refusal | None:
+    if anatomy is None or anatomy.request is None:
+        return None
+    return {**describe(anatomy, sum(anatomy.categories.values())), "request": anatomy.request}
+
+
+def advice(described: schema.Anatomy) -> str:
+    return " ".join([described["summary"], *(remedy["text"] for remedy in described["remedies"])])
+
+
+def category_name(category: str) -> str:
+    return category.replace("_", " ")
+
+
+def phase_name(phase: str | None) -> str:
+    return _PHASES.get(phase or "", "")
+
+
+def made_of(categories: Mapping[str, int]) -> str:
+    least_bytes = sum(categories.values()) * _NEGLIGIBLE_SHARE
+    return ", ".join(
+        f"{category_name(name)} {format_size(categories[name])}"
+        for name in sorted(categories, key=lambda name: -categories[name])
+        if categories[name] > least_bytes
+    )
+
+
+def layout(tensor: schema.Tensor) -> str:
+    """`float32[8, 2048]`, or as much of it as is known."""
+    return f"{tensor['dtype'] or ''}{'' if tensor['shape'] is None else tensor['shape']}"
+
+
+def _origin(tensor: schema.Tensor, module: str | None) -> str:
+    words = [f"from {tensor['operation']}"] if tensor["operation"] else []
+    if module:
+        words.append(f"in module {module}" if module[0].isdigit() else f"in {module}")
+    if site := tensor["site"]:
+        words.append(f"at {os.path.basename(site['file'])}:{site['line']}")
+    return " ".join(words)
+
+
+def _common_module(tensors: list[schema.Tensor]) -> str:
+    """With * where their paths differ, and "" if they are not alike."""
+    paths = [(tensor["module"] or "").split(".") for tensor in tensors]
+    if len(set(map(len, paths))) > 1:
+        return ""
+    names = [name[0] if len(set(name)) == 1 else "*" for name in zip(*paths, strict=True)]
+    return "" if set(names) == {"*"} else ".".join(names)
+
+
+def _tensor_lines(described: schema.Anatomy, sources: set[str]) -> Iterator[Line]:
+    """Tensors that differ only in their module share a line."""
+    kinds: dict[str, list[schema.Tensor]] = {}
+    for tensor in described["tensors"]:
+        kinds.setdefault(repr({**tensor, "module": None}), []).append(tensor)
+    least_bytes = described["bytes"] * _LEAST_LISTED_SHARE
+    ordered = sorted(kinds.values(), key=lambda alike: -len(alike) * alike[0]["bytes"])
+    notable = [alike for alike in ordered if len(alike) * alike[0]["bytes"] >= least_bytes]
+    for index, alike in enumerate(notable[:_MOST_KINDS_OF_TENSOR]):
+        first = alike[0]
+        # The list of tensors may have been cut in the middle of its smallest kind.
+        is_cut = len(described["tensors"]) == schema.MOST_TENSORS and (
+            first["bytes"] == described["tensors"][-1]["bytes"]
+        )
+        count = f"{len(alike)}{'+' * is_cut} x " if len(alike) > 1 else ""
+        words = (
+            count + format_size(first["bytes"]),
+            layout(first),
+            f"({category_name(first['category'])})",
+            _origin(first, _common_module(alike)),
+        )
+        text = " ".join(filter(None, words))
+        yield Line("" if index else "Largest", text, _new_source(first, sources))
+
+
+def _new_source(tensor: schema.Tensor, shown: set[str]) -> str:
+    source = tensor["site"]["source"] if tensor["site"] else ""
+    is_new = source not in shown
+    shown.add(source)
+    return source if is_new else ""
+
+
+def lines(described: schema.Anatomy, request: schema.Tensor | None = None) -> Iterator[Line]:
+    """All but the summary."""
+    sources: set[str] = set()
+    if request is not None and (origin := _origin(request, request["module"])):
+        yield Line("Request", origin, _new_source(request, sources))
+    if described["bytes"]:
+        yield Line("Made of", made_of(described["categories"]))
+    yield from _tensor_lines(described, sources)
+    for index, remedy in enumerate(described["remedies"]):
+        yield Line("" if index else "To lower it", remedy["text"])
+
+
+def briefly_for_exception(described: schema.Refusal) -> str:
+    return f"\n  Live then: {made_of(described['categories'])}" if described["bytes"] else ""
+
+
+def for_exception(described: schema.Refusal) -> str:
+    """Lines to follow the cause of running out of memory."""
+    text = [described["summary"]]
+    for label, body, source in lines(described, described["request"]):
+        text.append(f"{label + ':' * bool(label):<13}{body}")
+        text += [" " * 15 + source] if source else []
+    return "".join(f"\n  {printable(line)}" for line in text)
