@@ -19,7 +19,7 @@ typedef struct exchange {
     char *input, *output;
     sim_mark posting;
     sim_queue *gate; /* Until the peers' pieces have been collected. */
-    bool is_posted, is_requested;
+    bool is_known, is_posted, is_requested;
 } exchange;
 
 static exchange *unfinished;
@@ -252,6 +252,7 @@ static exchange *begin(const nccl_call *call) {
 
     uint64_t input_bytes = sim_nccl_input_bytes(call);
     own->is_posted = input_bytes == 0;
+    own->is_known = sim_nccl_input_is_known(call);
     if (input_bytes) {
         own->input = sim_allocate_zeroed(input_bytes);
         sim_nccl_copy(call, (uintptr_t)own->input, call->from, input_bytes);
@@ -275,7 +276,7 @@ static void end(exchange *own) {
                    &(sim_work){.kind = SIM_HOST_FUNCTION, .function = collect, .argument = own});
         sim_queue_wait(call.queue, sim_queue_tail(gate));
         sim_queue_abandon(gate);
-        sim_nccl_copy(&call, call.to, (uintptr_t)own->output, output_bytes);
+        sim_nccl_deliver(&call, own->output, own->is_known);
     }
     sim_nccl_on_host(&call, finish, own);
 }
@@ -291,7 +292,7 @@ CUresult sim_nccl_exchange(const nccl_call *group, size_t group_size) {
         } else if (sim_nccl_is_computed(call)) {
             begun[index] = begin(call);
         } else {
-            result = sim_nccl_move_own_piece(call);
+            result = sim_nccl_skip(call);
         }
     }
     for (size_t index = 0; index < group_size; index++) {

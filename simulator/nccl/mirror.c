@@ -14,7 +14,7 @@ static void reduce_copies(void *argument) {
     sim_nccl_reduce(&pending->call, pending->piece, 1, pending->call.comm->size);
 }
 
-static CUresult reduce(const nccl_call *call, uint64_t to, uint64_t from) {
+static CUresult reduce(const nccl_call *call, uint64_t from) {
     uint64_t size_bytes = sim_nccl_piece_bytes(call);
     reduction *pending = sim_allocate_zeroed(sizeof *pending + size_bytes);
     pending->call = *call;
@@ -24,7 +24,7 @@ static CUresult reduce(const nccl_call *call, uint64_t to, uint64_t from) {
         return result;
     }
     sim_nccl_on_host(call, reduce_copies, pending);
-    sim_nccl_copy(call, to, (uintptr_t)pending->piece, size_bytes);
+    sim_nccl_deliver(call, pending->piece, sim_nccl_input_is_known(call));
     return sim_nccl_on_host(call, free, pending);
 }
 
@@ -52,7 +52,7 @@ static CUresult receive(const nccl_call *call, const nccl_call *group, size_t gr
         }
     }
     return model ? sim_nccl_copy(call, call->to, model->from, sim_nccl_piece_bytes(call))
-                 : sim_nccl_move_own_piece(call);
+                 : sim_nccl_skip(call);
 }
 
 CUresult sim_nccl_mirror(const nccl_call *call, const nccl_call *group, size_t group_size) {
@@ -61,16 +61,19 @@ CUresult sim_nccl_mirror(const nccl_call *call, const nccl_call *group, size_t g
     }
     uint64_t from = sim_nccl_piece_for(call, call->comm->rank);
     uint64_t to = sim_nccl_piece_from(call, call->comm->rank);
-    if (!from || !to || !sim_nccl_is_computed(call)) {
+    if (!from || !to || call->kind == NCCL_BROADCAST) {
         return sim_nccl_move_own_piece(call);
+    }
+    if (!sim_nccl_is_computed(call)) {
+        return sim_nccl_skip(call);
     }
     if (sim_nccl_reduces(call)) {
         bool changes_nothing = call->reduction == NCCL_MAX || call->reduction == NCCL_MIN ||
                                call->reduction == NCCL_AVERAGE;
-        return changes_nothing ? sim_nccl_move_own_piece(call) : reduce(call, to, from);
+        return changes_nothing ? sim_nccl_move_own_piece(call) : reduce(call, from);
     }
     /* Bytes are most likely pickles, which fail to load if any is missing. */
     bool is_wanted = sim_nccl_output_bytes(call) <= MAX_GATHERED_BYTES ||
                      sim_nccl_element_bytes(call->type) == 1;
-    return is_wanted ? gather(call, from) : sim_nccl_move_own_piece(call);
+    return is_wanted ? gather(call, from) : sim_nccl_skip(call);
 }

@@ -85,8 +85,12 @@ bool sim_nccl_is_computed(const nccl_call *call);
 /* These queue work in the call's stream. Host memory is touched when the work runs. */
 CUresult sim_nccl_copy(const nccl_call *call, uint64_t to, uint64_t from, uint64_t size_bytes);
 CUresult sim_nccl_on_host(const nccl_call *call, CUhostFn function, void *argument);
-/* All that a call does when its result is not computed. */
 CUresult sim_nccl_move_own_piece(const nccl_call *call);
+/* All that a call does when its result is not computed: that, and marking the result unknown. */
+CUresult sim_nccl_skip(const nccl_call *call);
+/* A result that comes back from the host is known if the input was. Ask before writing it. */
+bool sim_nccl_input_is_known(const nccl_call *call);
+CUresult sim_nccl_deliver(const nccl_call *call, const char *result, bool is_known);
 
 /* ---- arithmetic.c ---- */
 

@@ -1,4 +1,5 @@
 /* Which bytes each operation moves between which ranks. */
+#include "device/expected.h"
 #include "nccl/nccl.h"
 
 #define MAX_MOVED_BYTES (16 * SIM_MIB)
@@ -103,4 +104,24 @@ CUresult sim_nccl_move_own_piece(const nccl_call *call) {
     /* Even in place, so that the rules about queued work know that the memory is in use. */
     return from && to ? sim_nccl_copy(call, to, from, sim_nccl_piece_bytes(call))
                       : sim_submit(call->queue, &(sim_work){.kind = SIM_NOTHING});
+}
+
+CUresult sim_nccl_skip(const nccl_call *call) {
+    SIM_TRY(sim_nccl_move_own_piece(call));
+    if (call->comm->size > 1 && !call->queue->capture) {
+        sim_expected_forget(call->to, sim_nccl_output_bytes(call));
+    }
+    return CUDA_SUCCESS;
+}
+
+bool sim_nccl_input_is_known(const nccl_call *call) {
+    return sim_expected_is_known(call->from, sim_nccl_input_bytes(call));
+}
+
+CUresult sim_nccl_deliver(const nccl_call *call, const char *result, bool is_known) {
+    SIM_TRY(sim_nccl_copy(call, call->to, (uintptr_t)result, sim_nccl_output_bytes(call)));
+    if (!is_known) {
+        sim_expected_forget(call->to, sim_nccl_output_bytes(call));
+    }
+    return CUDA_SUCCESS;
 }

@@ -60,18 +60,22 @@ def _broadcast_own_objects(
     group: dist.ProcessGroup | None = None,
     device: torch.device | None = None,
     group_src: int | None = None,
+    *rest: Any,
+    **keywords: Any,
 ) -> None:
     del src, group_src  # Whichever rank it is has what this one has.
-    original(object_list, group=group, device=device, group_src=0)
+    original(object_list, None, group, device, 0, *rest, **keywords)
 
 
-def _unpickle(original: Callable[..., Any], tensor: torch.Tensor, size: Any, *rest: Any) -> Any:
+def _unpickle(
+    original: Callable[..., Any], tensor: torch.Tensor, size: Any, *rest: Any, **keywords: Any
+) -> Any:
     if int(size) == 0:
         raise TreeringError(
             "the script waits for an object that only another rank has, and --sim-ranks runs only "
             "rank 0. Run every rank, with torchrun and --sim-devices"
         )
-    return original(tensor, size, *rest)
+    return original(tensor, size, *rest, **keywords)
 
 
 def stand_in() -> None:

@@ -53,9 +53,11 @@ def _get(original: Callable[..., bytes], store: dist.Store, key: str) -> bytes:
     return original(store, key)
 
 
-def _with_keys(original: Callable[..., Any], store: dist.Store, keys: list[str], *rest: Any) -> Any:
+def _with_keys(
+    original: Callable[..., Any], store: dist.Store, keys: list[str], *rest: Any, **keywords: Any
+) -> Any:
     _require(store, keys)
-    return original(store, keys, *rest)
+    return original(store, keys, *rest, **keywords)
 
 
 def _add(count: int, original: Callable[..., int], store: dist.Store, key: str, amount: int) -> int:
