@@ -59,7 +59,8 @@ def test_a_rank_of_a_sharded_llama_holds_its_share(run_script):
     run = run_script(HERE / "sharded_llama.py", options=["--sim-ranks=64"])
     assert run.json == {"ranks": 64, "parameter_bytes": 8_030_261_248 * 4 // 64}
     assert list(run.reports) == ["report.json"]
-    assert run.report["driver"]["violations"] == 0
+    assert "simulated driver" not in run.stderr
+    assert not run.report["needed_values"]
 
 
 def test_the_largest_job_meets_nobody_and_waits_for_nothing(run_script):
@@ -68,7 +69,7 @@ def test_the_largest_job_meets_nobody_and_waits_for_nothing(run_script):
         from torch.distributed.elastic.utils import store as barriers
 
         os.environ["TORCH_DIST_INIT_BARRIER"] = "1"
-        dist.init_process_group("nccl", "tcp://127.0.0.1:1")
+        dist.init_process_group("nccl", "tcp://127.0.0.1:29500", rank=0, world_size=4096)
         torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).cuda())
         objects = [None] * 4096
         dist.all_gather_object(objects, "x" * 5000)
