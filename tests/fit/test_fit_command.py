@@ -23,7 +23,8 @@ ENDLESS = """
         for step in range(1, 10**9):
             weights(torch.empty(1, 1 << 14, device="cuda")).sum().backward()
             torch.empty(int(sys.argv[1].removeprefix("--n=")) << 28, device="cuda")
-            time.sleep(0.1)
+            torch.cuda.empty_cache()
+            time.sleep(0.2)
             if step % 12 == 0:
                 optimizer.step()
     finally:
@@ -47,9 +48,9 @@ def test_it_finds_the_largest_batch_of_an_endless_job_in_few_runs(fit, run_treer
     runs = len((tmp_path / "runs").read_text().split())
     search = run.report["search"]
     assert (search["name"], search["largest"], search["runs"]) == ("n", 10, runs)
-    assert 1 <= search["native_largest"] < 10  # It splits the batch's block for a gradient.
+    assert search["native_largest"] == 10
     assert run.stderr.count("simulated run") >= runs
-    assert runs <= 8
+    assert runs <= 6
     assert run.stdout.startswith("treering (simulated): n=10 is the largest that fits the T4.\n")
     for fact in ("n=11 runs out of memory", "headroom", "optimizer state 2.0 GiB", "Not seen"):
         assert fact in run.stdout

@@ -42,8 +42,9 @@ def _stop_text(stop: Stop, run: Run) -> str:
     if stop["reason"] == "repeated":
         return "until they repeated"
     if stop["reason"] == "varied":
-        peaks = f"{format_size(stop['least_step_peak_bytes'])} to {format_size(run.peak_bytes)}"
-        return f"which differed, with peaks of {peaks}"
+        return (
+            f"which differed: the smallest peaked at {format_size(stop['least_step_peak_bytes'])}"
+        )
     rate = max(1, stop["growth_bytes_per_step"])
     text = f"with memory growing by {format_size(rate)} per step"
     if run.setup.capacity_bytes is not None:
