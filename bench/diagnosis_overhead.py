@@ -154,6 +154,7 @@ def main() -> None:
     quick = parser.parse_args().quick
     if not simulation.active():
         variables = {**os.environ, **simulation.environment(), "OMP_NUM_THREADS": "1"}
+        variables["_TREERING_SIM_VALUES"] = "0"  # A job on a GPU does not pay for them.
         os.execve(sys.executable, [sys.executable, *sys.argv], variables)
 
     import transformers

@@ -214,6 +214,11 @@ uint64_t sim_contents_count_bytes(const sim_contents *contents, uint64_t start,
     return total;
 }
 
+uint64_t sim_contents_extent_end(const sim_contents *contents, uint64_t offset) {
+    size_t index = first_ending_after(contents, offset);
+    return overlapping(contents, index, offset + 1) ? contents->extents[index].end : offset;
+}
+
 void sim_contents_free(sim_contents *contents) {
     for (size_t index = 0; index < contents->count; index++) {
         release(&contents->extents[index]);

@@ -37,6 +37,9 @@ bool sim_contents_is_pattern(const sim_contents *contents, uint64_t start, uint6
 uint64_t sim_contents_count_bytes(const sim_contents *contents, uint64_t start,
                                   uint64_t size_bytes);
 
+/* Where the extent that holds `offset` ends, or `offset` if none does. */
+uint64_t sim_contents_extent_end(const sim_contents *contents, uint64_t offset);
+
 void sim_contents_free(sim_contents *contents);
 
 #endif

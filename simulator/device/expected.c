@@ -173,6 +173,14 @@ void sim_expected_forget(uint64_t address, uint64_t size_bytes) {
     }
 }
 
+void sim_expected_forget_piece(uint64_t address) {
+    part first = {.address = address};
+    if (next_part(&first, address + 1)) {
+        uint64_t end = sim_contents_extent_end(&first.physical->expected.known, first.start);
+        sim_expected_forget(address, end - first.start);
+    }
+}
+
 static bool repeats(uint64_t address, uint64_t size_bytes, uint64_t *pattern) {
     uint64_t covered_bytes = 0;
     for (part each = {.address = address}; next_part(&each, address + size_bytes);) {

@@ -32,5 +32,7 @@ void sim_expect(const struct sim_operation *operation, struct sim_queue *queue);
 /* For device addresses. */
 bool sim_expected_is_known(uint64_t address, uint64_t size_bytes);
 void sim_expected_forget(uint64_t address, uint64_t size_bytes);
+/* Forgets from the address to the end of what was written with it. */
+void sim_expected_forget_piece(uint64_t address);
 
 #endif

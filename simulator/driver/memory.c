@@ -153,6 +153,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
             *(unsigned int *)value = mapping ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
             return CUDA_SUCCESS;
         case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+            /* Triton asks this of each tensor that it gives to a kernel, which may write to it. */
+            sim_expected_forget_piece(address);
             *(CUdeviceptr *)value = address;
             return CUDA_SUCCESS;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:

@@ -84,6 +84,15 @@ TEST(an_upload_of_bytes_that_are_still_coming_down_is_waited_for) {
     assert_int_equal(known_word_at(page + 64), 2);
 }
 
+TEST(a_tensor_that_triton_is_given_is_no_longer_known) {
+    CUdeviceptr page = followed_page();
+    OK(cuMemsetD32Async(page, 0, 4, NULL));
+    OK(cuMemsetD32Async(page + 16, 0, 4, NULL));
+    CUdeviceptr same = 0;
+    OK(cuPointerGetAttribute(&same, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, page));
+    assert_true(!is_known(page + 12, 4) && is_known(page + 16, 16));
+}
+
 TEST(an_answer_reaches_one_read) {
     CUdeviceptr page = followed_page();
     treering_sim_answer_next_read(9);
@@ -137,6 +146,7 @@ int main(void) {
         CASE(memory_that_awaits_a_result_cannot_be_unmapped),
         CASE(stand_ins_keep_their_bytes_and_stay_unknown_when_copied),
         CASE(an_upload_of_bytes_that_are_still_coming_down_is_waited_for),
+        CASE(a_tensor_that_triton_is_given_is_no_longer_known),
         CASE(an_answer_reaches_one_read),
         CASE(a_graph_computes_at_each_launch_until_it_is_destroyed),
     };

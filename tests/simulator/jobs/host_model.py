@@ -16,6 +16,8 @@ def build(layers):
 torch.save({"weights": torch.ones(5, WIDTH, WIDTH)}, "checkpoint.pt")
 before_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 model = build(LAYERS)
+for weight in model[LAYERS // 4 :].parameters():
+    nn.init.trunc_normal_(weight)
 weights = torch.load("checkpoint.pt")["weights"]
 model.load_state_dict({f"{layer}.weight": weights[layer % 5] for layer in range(LAYERS)})
 model = model.bfloat16().cuda()

@@ -60,6 +60,13 @@ def sorting_and_choosing(device):
 
 
 @case
+def comparisons(device):
+    ids, ones = tokens(device, 40), torch.ones(1 << 25, device=device, dtype=torch.uint8)
+    pairs = (ids, ids + 0), (ids, ids.flip(0)), (ids, ids[1:]), (ones, ones * 1)
+    return [torch.equal(*pair) for pair in pairs], torch.allclose(ids.float(), ids + 0.0), 3 in ids
+
+
+@case
 def writes_through_views(device):
     table = torch.zeros(300, 6, dtype=torch.long, device=device)
     table[:, 2] = torch.arange(300, device=device)

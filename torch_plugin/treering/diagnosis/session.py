@@ -64,7 +64,7 @@ class Session:
         self._sigterm: SigtermHandler | None = None
         if simulation.active():
             with self._guard(missing.VALUES):
-                tensor_values.start()
+                tensor_values.start(self._guard(missing.VALUES))
 
     def listen(self, shim: Shim | None) -> None:
         if shim is not None and self._shim is None and not self._is_silent:

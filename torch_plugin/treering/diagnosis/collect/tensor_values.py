@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Literal
@@ -27,7 +28,7 @@ _LONGEST_SOURCE = 300
 _READS_BEFORE_A_LOOK = 8
 """Looking for a loop around a read takes parsing its files."""
 _PATIENCE_S = 10
-"""Before a notice of a loop in which the value decides something."""
+"""Before a notice of a loop in which the value decides a branch."""
 _LONG_PATIENCE_S = 60
 """Before a notice of any other loop, and before ending one that only the value could end."""
 _MOST_TURNS = 10_000
@@ -65,14 +66,19 @@ class _Place:
 
     @functools.cached_property
     def loops(self) -> list[tuple[int, value_uses.Loop]]:
-        """With their frames' depths. Code of the user's that has no source may be any loop."""
-        found = []
+        """With their frames' depths. Code of the user's that has no source may be any loop. A
+        library's counts only if the value decides a branch: trainers log from such loops."""
+        found, least_owner = [], CodeOwner.LIBRARY if self.branches else CodeOwner.USER
         for depth, (position, uses) in enumerate(zip(self.stack, self.uses, strict=True)):
             if uses is None and _owner(position) is CodeOwner.USER:
                 found.append((depth, value_uses.Loop(position.line, hangs_on_value=False)))
-            elif uses and uses.loop and _owner(position) > CodeOwner.RUNTIME:
+            elif uses and uses.loop and _owner(position) >= least_owner:
                 found.append((depth, uses.loop))
         return found
+
+    @functools.cached_property
+    def branches(self) -> bool:
+        return any(decided == "branch" for decided, _, _ in self.decisions)
 
     @functools.cached_property
     def read_at(self) -> str:
@@ -123,7 +129,7 @@ def _watch_loop(place: _Place, frame: FrameType, loop: value_uses.Loop) -> None:
     reads = stay.reads[id(place)] = stay.reads.get(id(place), 0) + 1
     seconds = time.monotonic() - stay.began
     is_stuck = loop.hangs_on_value and (reads >= _MOST_TURNS or seconds >= _LONG_PATIENCE_S)
-    is_long = seconds >= (_PATIENCE_S if place.decisions else _LONG_PATIENCE_S)
+    is_long = seconds >= (_PATIENCE_S if place.branches else _LONG_PATIENCE_S)
     if not is_stuck and (place.is_announced or not is_long):
         return
     facts = (
@@ -143,7 +149,7 @@ def _job_frames(caller: FrameType | None) -> list[FrameType]:
     return code_owner.stack(caller or sys._current_frames().get(main))[::-1]
 
 
-def _note_unknown(sized_a_result: bool) -> None:
+def _note_unknown(guard: AbstractContextManager[None], sized_a_result: bool) -> None:
     caller = sys._getframe().f_back
     frames = _job_frames(caller) if caller or sized_a_result else []
     if not frames or any(tensors.is_printing(frame) for frame in frames):
@@ -158,7 +164,11 @@ def _note_unknown(sized_a_result: bool) -> None:
             return
         place = _places[key] = _Place(*key)
     place.count += 1
-    for depth, loop in place.loops if place.count > _READS_BEFORE_A_LOOK else ():
+    loops = []
+    if place.count > _READS_BEFORE_A_LOOK:
+        with guard:
+            loops = place.loops
+    for depth, loop in loops:
         _watch_loop(place, frames[depth], loop)
 
 
@@ -174,11 +184,14 @@ def _uncounted(choose_digits: Callable[..., None]) -> Callable[..., None]:
     return choose_digits_uncounted
 
 
-def start() -> None:
-    """For a simulated job: has small tensors computed, and notes where that is not enough."""
+def start(guard: AbstractContextManager[None]) -> None:
+    """For a simulated job: has small tensors computed, and notes where that is not enough.
+
+    The guard keeps a failure to read the job's source from failing its operation.
+    """
     global _is_computing
     compiler.hide(_note_unknown)
-    _is_computing = values.start(_note_unknown)
+    _is_computing = values.start(functools.partial(_note_unknown, guard))
     if not _is_computing:
         # PyTorch chooses a tensor's digits with a mask, but the script does not depend on it.
         tensors.wrap_choice_of_digits(_uncounted)

@@ -18,6 +18,8 @@ constexpr int64_t MOST_WHOLE_NUMBERS = 1 << 20;
 constexpr int64_t MOST_FLOATS = 1 << 16;
 // A model's own arithmetic is most of a job's operations, and so gets least.
 constexpr int64_t MOST_MODEL_FLOATS = 1 << 12;
+// The script itself waits for a count, which is rare, and a wrong one changes its requests.
+constexpr int64_t MOST_AWAITED_ELEMENTS = 1 << 24;
 
 // Stands for a tensor on the device in the arguments that a graph keeps.
 const at::Tensor &placeholder() {
@@ -102,6 +104,23 @@ void Call::announce_operands() const {
     }
 }
 
+std::optional<bool> Call::compare() const {
+    const View &left = operands_[0].view;
+    const View &right = operands_.back().view;
+    if (operands_.size() != 2 || left.sizes() != right.sizes() || left.numel() == 0) {
+        return false;  // no kernel is asked
+    }
+    const Summary summaries[] = {left.summarise(), right.summarise()};
+    if (summaries[0].element && summaries[1].element) {
+        return left.repeated(*summaries[0].element, {})
+            .equal(right.repeated(*summaries[1].element, {}));
+    }
+    if (left.numel() > MOST_AWAITED_ELEMENTS || !left.is_reachable() || !right.is_reachable()) {
+        return std::nullopt;
+    }
+    return left.read(/*may_wait=*/true).tensor.equal(right.read(/*may_wait=*/true).tensor);
+}
+
 std::optional<int64_t> Call::count() {
     find_operands();
     const View &input = operands_[0].view;
@@ -111,11 +130,13 @@ std::optional<int64_t> Call::count() {
                                                           op_.is_one_of({"_unique", "_unique2"}));
     const Unobserved unobserved;
     try {
+        if (op_.name == "equal") {
+            return compare();
+        }
         if (counts_nonzero && summary.element) {
             return input.repeated(*summary.element, {}).is_nonzero() ? input.numel() : 0;
         }
-        // The host is about to wait for the device in any case, so this may take longer.
-        if (input.numel() > 16 * MOST_WHOLE_NUMBERS || !input.is_reachable()) {
+        if (input.numel() > MOST_AWAITED_ELEMENTS || !input.is_reachable()) {
             return std::nullopt;
         }
         const at::Tensor values = summary.element && !argument("dim")
@@ -243,7 +264,6 @@ void Call::compute(bool is_replay) {
 
 // ---- Deciding what to compute ----
 
-// Returns whether all are known.
 bool Call::summarise_inputs() {
     bool known = true;
     for (Operand &operand : operands_) {

@@ -19,6 +19,8 @@ class Call {
     void announce_operands() const;
     // What the kernel of an operator that `counts` is about to find, if that can be computed.
     std::optional<int64_t> count();
+    // Returns whether all are known. It follows `count`, or is part of `finish`.
+    bool summarise_inputs();
 
     // After it has run. Gives the results their values, or marks them as unknown.
     void finish(at::ArrayRef<c10::IValue> returned);
@@ -39,7 +41,7 @@ class Call {
     void leave_to_replay();
     void compute(bool is_replay);
     bool compute_if_affordable();
-    bool summarise_inputs();
+    std::optional<bool> compare() const;
     int64_t most_floats(bool known) const;
     bool is_small(int64_t most_floats) const;
     bool compute_elements(bool known);

@@ -72,9 +72,10 @@ void run_counting(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stac
         run(op, keys, stack);
         return;
     }
-    const std::optional<int64_t> count = Call(op, arguments).count();
-    if (!count || is_unknown(arguments[0].toTensor())) {
-        (*tell_of_unknown)(/*sized_a_result=*/true);
+    Call call(op, arguments);
+    const std::optional<int64_t> count = call.count();
+    if (!count || !call.summarise_inputs()) {
+        (*tell_of_unknown)(/*sized_a_result=*/op.name != "equal");
     }
     treering_sim_answer_next_read(count.value_or(0));
     const auto withdraw = c10::make_scope_exit([] { treering_sim_answer_next_read(-1); });

@@ -1,6 +1,6 @@
 #include "host_weights.h"
 
-#include <ATen/EmptyTensor.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "operator.h"
 
@@ -44,17 +45,18 @@ bool is_large(const at::Tensor &tensor) {
            tensor.is_non_overlapping_and_dense();
 }
 
-bool has_outgrown(uint64_t limit_bytes) {
-    const bool has = resident_bytes() > std::min(limit_bytes, host->machine_bytes / 4);
-    if (has && !host->leaves_out_weights.exchange(true)) {
+bool would_outgrow(const at::Tensor &tensor, uint64_t limit_bytes) {
+    const bool would =
+        resident_bytes() + tensor.nbytes() > std::min(limit_bytes, host->machine_bytes / 4);
+    if (would && !host->leaves_out_weights.exchange(true)) {
         host->on_first();
     }
-    return has;
+    return would;
 }
 
 bool is_left_out(const at::Tensor &tensor, uint64_t limit_bytes) {
     return is_large(tensor) && tensor.is_floating_point() &&
-           (host->leaves_out_weights || has_outgrown(limit_bytes));
+           (host->leaves_out_weights || would_outgrow(tensor, limit_bytes));
 }
 
 void give_back_pages(const at::Tensor &tensor) {
@@ -64,6 +66,18 @@ void give_back_pages(const at::Tensor &tensor) {
     std::memset(start, 0, head);
     madvise(start + head, body, MADV_DONTNEED);
     std::memset(start + head + body, 0, tensor.nbytes() - head - body);
+}
+
+// The same pages each time, since mapping them takes longer than reading them.
+void *zeros(uint64_t size_bytes) {
+    thread_local void *start = nullptr;
+    thread_local uint64_t mapped_bytes = 0;
+    if (mapped_bytes < size_bytes) {
+        void *larger = mmap(nullptr, size_bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        TORCH_CHECK(larger != MAP_FAILED, host->advice);
+        munmap(std::exchange(start, larger), std::exchange(mapped_bytes, size_bytes));
+    }
+    return start;
 }
 
 void run_unless_left_out(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack &stack) {
@@ -77,11 +91,30 @@ void run_unless_left_out(const Operator &op, c10::DispatchKeySet keys, torch::ji
 }
 
 // The kernel would end the process without a word.
+void require_room() {
+    TORCH_CHECK(resident_bytes() < host->machine_bytes / 5 * 4, host->advice);
+}
+
+// These finish an initialisation, as of a truncated normal, but also serve a script's own sums.
+void run_unless_on_left_out_parameter(const Operator &op, c10::DispatchKeySet keys,
+                                      torch::jit::Stack &stack) {
+    const at::Tensor &written = torch::jit::peek(stack, 0, op.roles.size()).toTensor();
+    if (is_large(written)) {
+        if (written.requires_grad() && written.is_leaf() && is_left_out(written, UINT64_MAX)) {
+            torch::jit::drop(stack, op.roles.size() - 1);
+            return;
+        }
+        require_room();
+    }
+    op.kernel.callBoxed(op.handle, keys, &stack);
+}
+
 class GuardedAllocator final : public c10::Allocator {
   public:
     c10::DataPtr allocate(size_t size_bytes) override {
-        TORCH_CHECK(size_bytes < LARGE_BYTES || resident_bytes() < host->machine_bytes / 5 * 4,
-                    host->advice);
+        if (size_bytes >= LARGE_BYTES) {
+            require_room();
+        }
         return inner_->allocate(size_bytes);
     }
 
@@ -102,24 +135,37 @@ class GuardedAllocator final : public c10::Allocator {
 void spare_host_memory(uint64_t machine_bytes, std::function<void()> on_first, std::string advice) {
     host = new Host{machine_bytes, std::move(on_first), std::move(advice)};  // outlives Python
     c10::SetCPUAllocator(new GuardedAllocator);
-    for (const char *name : {"aten::normal_", "aten::uniform_", "aten::copy_"}) {
-        intercept(c10::Dispatcher::singleton().findSchemaOrThrow(name, ""), c10::DispatchKey::CPU,
-                  run_unless_left_out);
-    }
+    const auto intercept_all = [](Interceptor interceptor,
+                                  std::initializer_list<c10::OperatorName> names) {
+        for (const c10::OperatorName &name : names) {
+            intercept(c10::Dispatcher::singleton().findSchema(name).value(), c10::DispatchKey::CPU,
+                      interceptor);
+        }
+    };
+    intercept_all(run_unless_left_out,
+                  {{"aten::normal_", ""}, {"aten::uniform_", ""}, {"aten::copy_", ""}});
+    intercept_all(run_unless_on_left_out_parameter, {{"aten::zero_", ""},
+                                                     {"aten::fill_", "Scalar"},
+                                                     {"aten::erfinv_", ""},
+                                                     {"aten::clamp_", ""},
+                                                     {"aten::mul_", "Tensor"},
+                                                     {"aten::div_", "Tensor"},
+                                                     {"aten::add_", "Tensor"}});
 }
 
 bool leave_out_of_upload(c10::IValue &source) {
     const at::Tensor &tensor = source.toTensor();
     // A checkpoint's weights may travel as plain bytes.
     if (host == nullptr || !is_large(tensor) ||
-        !(is_left_out(tensor, UINT64_MAX) || has_outgrown(UINT64_MAX)) || tensor.is_pinned()) {
+        !(is_left_out(tensor, UINT64_MAX) || would_outgrow(tensor, UINT64_MAX)) ||
+        tensor.is_pinned()) {
         return false;
     }
     const Unobserved unobserved;
-    const at::Tensor zeros(
-        at::detail::empty_strided_cpu(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
-    give_back_pages(zeros);
-    source = zeros;
+    source = at::for_blob(zeros(tensor.nbytes()), tensor.sizes())
+                 .strides(tensor.strides())
+                 .options(tensor.options())
+                 .make_tensor();
     return true;
 }
 

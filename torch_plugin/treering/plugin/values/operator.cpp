@@ -42,7 +42,8 @@ Operator::Operator(const c10::OperatorHandle &of, c10::DispatchKey key)
       is_random(of.hasTag(at::Tag::nondeterministic_seeded)),
       is_sized_by_values(of.hasTag(at::Tag::dynamic_output_shape)) {
     const auto mentions = [&](const char *part) { return name.find(part) != name.npos; };
-    const bool overwrites = is_one_of({"copy_", "fill_"}) || (is_random && !mentions("rrelu"));
+    const bool overwrites = is_one_of({"copy_", "fill_", "_cummax_helper", "_cummin_helper"}) ||
+                            (is_random && !mentions("rrelu"));
     for (const c10::Argument &argument : of.schema().arguments()) {
         const bool is_written = argument.alias_info() && argument.alias_info()->isWrite();
         // Batch normalisation changes its statistics without saying so.
@@ -52,7 +53,8 @@ Operator::Operator(const c10::OperatorHandle &of, c10::DispatchKey key)
     }
     runs_on_host = of.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU) &&
                    (!is_random || of.schema().argumentIndexWithName("generator"));
-    is_product = mentions("mm") || mentions("conv") || mentions("linalg") || mentions("dist");
+    is_product = (mentions("mm") && !mentions("cumm")) || mentions("conv") || mentions("linalg") ||
+                 mentions("dist");
     keeps_sameness =
         !is_random &&
         (of.hasTag(at::Tag::pointwise) ||
@@ -61,8 +63,8 @@ Operator::Operator(const c10::OperatorHandle &of, c10::DispatchKey key)
         {"_softmax", "exp", "sigmoid", "softplus", "add", "add_", "rsub", "clamp", "clamp_min"});
     chooses_indices = is_one_of({"argmax", "argmin", "topk"}) ||
                       (is_one_of({"max", "min"}) && of.schema().returns().size() == 2);
-    counts = is_one_of({"nonzero", "_unique", "_unique2", "unique_consecutive", "unique_dim",
-                        "unique_dim_consecutive"});
+    counts = is_one_of({"equal", "nonzero", "_unique", "_unique2", "unique_consecutive",
+                        "unique_dim", "unique_dim_consecutive"});
 }
 
 bool Operator::is_one_of(std::initializer_list<std::string_view> names) const {

@@ -28,7 +28,7 @@ struct Operator {
     bool keeps_sameness;   // if each input repeats one value, so does each result
     bool moves_zero;       // it makes probabilities or scales, or adds a constant
     bool chooses_indices;  // its last result holds the places of the best elements
-    bool counts;           // a kernel counts its result's elements, and the host reads that
+    bool counts;           // the host reads what a kernel has counted, to size or give the result
     bool is_sized_by_values;
 };
 
