@@ -185,6 +185,12 @@ def test_evaluation_neither_ends_a_training_leak_nor_dilutes_it():
     assert (verdict, growth.bytes_per_generation) == ("leak", BLOCK)
 
 
+def test_evaluations_between_epochs_do_not_cut_a_leak_into_pieces():
+    counts = [min(n, 15) + min(max(0, n - 45), 15) for n in range(1, 91)]
+    _, (growth,) = judged(origin_of(counts, trains=lambda n: (n - 1) % 45 < 15))
+    assert (growth.main.piece.first.generation, growth.retained_bytes) == (1, 30 * BLOCK)
+
+
 @pytest.mark.parametrize(("size_bytes", "verdict"), [(256, "clean"), (1 << 20, "leak")])
 def test_a_final_evaluation_may_keep_small_results(size_bytes, verdict):
     counts = [max(0, n - 100) for n in range(1, 121)]

@@ -6,6 +6,8 @@ import pytest
 CAUSES = {
     "leak": ("leak", "16.0 MiB per step since step 1", "leak() local outputs[*]"),
     "fast_leak": ("leak", "256.0 MiB per step", "leak() local outputs[*]"),
+    "leak_of_plain_tensors": ("leak", "16.0 MiB per step", "local outputs[*]"),
+    "too_large_after_loading": ("step_too_large", "800.0 MiB was live"),
     "too_large": ("step_too_large", "activations = model("),
     "in_backward": ("step_too_large", "600.0 MiB was live"),
     "limited": ("step_too_large", "does not fit in 256.0 MiB"),
@@ -18,7 +20,7 @@ CAUSES = {
 
 @pytest.fixture(scope="module", params=["treering", "native"])
 def jobs(request, run_jobs):
-    scripts = (f"out_of_memory.py:{name}" for name in (*CAUSES, "recovers"))
+    scripts = (f"out_of_memory.py:{name}" for name in (*CAUSES, "recovers", "recovers_from_a_leak"))
     return run_jobs(*scripts, allocator=request.param, size="1GiB")
 
 
@@ -43,6 +45,14 @@ def test_a_job_can_catch_it_and_go_on(jobs):
         4,
         1,
     )
+
+
+def test_a_leak_that_filled_the_device_stays_the_verdict(jobs):
+    job = jobs["out_of_memory-recovers_from_a_leak"]
+    assert (job.status, job.report["out_of_memory"]["cause"]) == (0, "leak")
+    assert [job.report["verdict"], *(each["kind"] for each in job.report["findings"])] == [
+        "leak"
+    ] * 2
 
 
 def test_a_worker_that_cannot_get_a_context_is_named(run_script):

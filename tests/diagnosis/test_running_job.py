@@ -20,7 +20,8 @@ LOOPS = [
     "optimizer_only",
     "batch_before_cuda",
     "zipped_loaders",
-    "no_signals",
+    "beside_a_graph",
+    "watched_from_another_thread",
     "peak_is_reset",
     "stretch",
     "metrics",
@@ -65,7 +66,6 @@ def watched(run_jobs):
         ("workers_on_the_host", 24, ["batch"], "clean"),
         ("manual", 30, ["manual"], "leak"),
         ("too_short", 4, ["module"], "inconclusive"),
-        ("no_signals", 30, ["allocation"], "leak"),
     ],
 )
 def test_generations(jobs, name, generations, ticks, verdict):
@@ -77,6 +77,33 @@ def test_generations(jobs, name, generations, ticks, verdict):
     )
     assert ("treering.step()" in report["summary"]) == (verdict == "inconclusive")
     assert report["warnings"] == report["missing"] == []
+
+
+def test_a_short_run_tells_of_the_growth_that_it_cannot_judge(jobs):
+    assert "has grown by 1.0 MiB per step" in jobs["loops-too_short"].report["summary"]
+
+
+def test_a_forecast_counts_what_a_graphs_pool_keeps(jobs):
+    (finding,) = jobs["loops-beside_a_graph"].report["findings"]
+    assert finding["steps_left"] == pytest.approx(40 * 1024, 0.02)
+
+
+def test_only_the_jobs_own_thread_reads_its_objects(jobs):
+    assert jobs["loops-watched_from_another_thread"].json == [2, 0]
+
+
+def test_ctrl_c_is_no_failure_of_the_script(run_script):
+    script = """
+    import signal, torch
+
+    for step in range(100):
+        torch.ones(8, device="cuda")
+        if step == 30:
+            signal.raise_signal(signal.SIGINT)
+    """
+    run = run_script(script, status=-signal.SIGINT)
+    assert (run.report["ended"], run.report["verdict"]) == ("sigint", "clean")
+    assert "failed" not in run.stderr
 
 
 def test_a_gradient_scaler_lets_adam_step(jobs):

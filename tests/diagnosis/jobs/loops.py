@@ -4,6 +4,8 @@ import ctypes
 import json
 import signal
 import sys
+import threading
+import time
 
 import torch
 from torch import nn
@@ -13,6 +15,7 @@ import treering
 from treering import simulation
 from treering.diagnosis import current
 from treering.diagnosis.holders import search
+from treering.diagnosis.introspect import tensors
 from treering.diagnosis.review import history
 
 MIB = 1 << 20
@@ -83,8 +86,33 @@ def zipped_loaders():
         (x + y).to("cuda")
 
 
-def no_signals():
-    kept.extend(torch.empty(MIB, device="cuda") for _ in range(30))
+def beside_a_graph():
+    """The graph's pool keeps 40 GiB that is not live."""
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        torch.empty(40 << 30, dtype=torch.uint8, device="cuda").zero_()
+    train(30, kept.append)
+    kept.append(graph)
+
+
+def watched_from_another_thread():
+    """Prints the threads that read the job's objects, other than its own."""
+    readers, gradient_of = set(), tensors.gradient_of
+    tensors.gradient_of = lambda value: readers.add(threading.get_ident()) or gradient_of(value)
+    answers = []
+
+    def watch():
+        answers.extend([current.report(), current._session.requests.ask(True)])
+
+    def after_step(output):
+        kept.append(output)
+        if len(kept) == 5:
+            watcher.start()
+        time.sleep(0.002)
+
+    watcher = threading.Thread(target=watch)
+    train(40, after_step)
+    watcher.join()
+    print(json.dumps([len(answers), len(readers - {threading.get_ident()})]))
 
 
 def peak_is_reset():
@@ -128,7 +156,7 @@ def graph_on_the_host():
         total += loss
 
 
-def fail(*arguments):
+def fail(*arguments, **keywords):
     raise ZeroDivisionError("injected")
 
 

@@ -43,6 +43,28 @@ def recovers():
             print(error)
 
 
+def recovers_from_a_leak():
+    model, outputs = nn.Linear(64, 1024).to("cuda"), []
+    for _ in range(120):
+        try:
+            output = model(torch.empty(4096, 64, device="cuda")).detach()
+        except torch.OutOfMemoryError:
+            outputs = None
+        if outputs is not None:
+            outputs.append(output)
+
+
+def leak_of_plain_tensors():
+    outputs = []
+    while True:
+        outputs.append(tensor(16) + 1)
+
+
+def too_large_after_loading():
+    data = [tensor(8) for _ in range(100)]
+    return data, tensor(300)
+
+
 def in_backward():
     weights = torch.empty(150 * MIB, device="cuda", requires_grad=True)
     weights[:8].sum().backward()

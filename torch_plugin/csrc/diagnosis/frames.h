@@ -8,7 +8,6 @@
 
 #include <Python.h>
 #include <frameobject.h>
-#include <opcode.h>
 
 #include <cstdint>
 #include <initializer_list>
@@ -23,6 +22,9 @@
 #include <internal/pycore_frame.h>
 #endif
 #undef Py_BUILD_CORE
+#endif
+#if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030C0000
+#include <opcode.h>
 #endif
 
 namespace treering {

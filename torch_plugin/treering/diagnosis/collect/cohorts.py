@@ -23,6 +23,8 @@ def _adjusted(figures: Sequence[int], total: int) -> list[int]:
         taken = min(excess, adjusted[band])
         adjusted[band] -= taken
         excess -= taken
+        if not excess:
+            break
     return adjusted
 
 
@@ -58,12 +60,14 @@ class Cohorts:
         width = band_generations(generation)
         factor, count = width // self._width, -(-generation // width)
 
-        def column(index: int, total: int) -> list[int]:
-            first, *rest = (band[index] for band in self._bands)
-            merged = (sum(rest[n * factor : (n + 1) * factor]) for n in range(count))
-            return _adjusted([first, *merged], total)
+        def column(known: Sequence[int], total: int) -> list[int]:
+            first, *rest = known
+            if factor > 1:
+                rest = [sum(rest[start : start + factor]) for start in range(0, len(rest), factor)]
+            return _adjusted([first, *rest, *[0] * (count - len(rest))], total)
 
-        return list(zip(column(0, live_bytes), column(1, live_blocks), strict=True))
+        sizes, blocks = zip(*self._bands, strict=True)
+        return list(zip(column(sizes, live_bytes), column(blocks, live_blocks), strict=True))
 
     def _count(self, generation: int) -> Bands:
         self._census.take()

@@ -17,8 +17,6 @@ from treering.reports import schema
 if TYPE_CHECKING:
     from treering.plugin import Backend
 
-# The turns of a fast loop end in batches, of which observers need not hear one by one.
-_MOST_ANNOUNCED_TICKS = 32
 # PyTorch tells what its pools hold only by listing every block.
 _MOST_BLOCKS_LISTED = 10_000
 
@@ -51,15 +49,15 @@ class MemorySource(abc.ABC):
         self._last_simulated_call = 0
         self._capacities: dict[int, Capacity] = {}
 
-    def tick(self, generations: int, allocations: int) -> None:
-        """`allocations` are those since the last tick."""
+    def tick(self, generations: int, allocations: int, *, is_announced: bool) -> None:
+        """`allocations` are those since the last tick. A trace has only announced ticks."""
         self._earlier_allocations += allocations
         self._note_simulated_calls()
-        if generations > _MOST_ANNOUNCED_TICKS and self._any_shim is not None:
-            self._any_shim.skip_generations(self.ledger.handle, generations - 1)
-            generations = 1
-        for _ in range(generations):
-            self._tick()
+        if is_announced or self._any_shim is None:
+            for _ in range(generations):
+                self._tick()
+        else:
+            self._any_shim.skip_generations(self.ledger.handle, generations)
 
     def count_frees(self) -> int:
         turns = map(self.ledger.turn, self.ledger.devices())

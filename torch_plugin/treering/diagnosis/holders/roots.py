@@ -30,7 +30,7 @@ class Root:
     def describe(self, *, is_whole_path: bool) -> Variable:
         code, name = self.code, str(self.hop.name)
         if code is None:
-            return Variable(thread=self.thread)
+            return Variable(is_carried=self.hop.link is Link.GLOBAL)
         line = loops.line_that_updates(code, name)
         # A local that no loop mentions is an argument or a temporary of this one call.
         is_passing = is_whole_path and self.hop.link is Link.LOCAL and not loops.uses(code, name)

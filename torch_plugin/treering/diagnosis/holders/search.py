@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +32,13 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _is_held_natively(path: Path) -> bool:
+    """An unnamed list or dictionary is being built. Anything else may be what a hook packed."""
+    start = path.root.hop
+    is_packed = start.link is Link.UNNAMED and start.name not in ("list", "dict")
+    return is_packed or start.link is Link.NATIVE
+
+
 class _Pass:
     """One walk of the heap. It removes from `blocks` each one that it finds."""
 
@@ -49,10 +56,10 @@ class _Pass:
 
     def held_blocks(self) -> Iterator[HeldBlock]:
         """From the holder that says most to the one that says least."""
-        yield from self._in_tensors(native=False)
+        yield from self._in_tensors(natively=False)
         yield from self._in_gradients()
         yield from self._in_graphs()
-        yield from self._in_tensors(native=True)
+        yield from self._in_tensors(natively=True)
 
     def _unfinished(self) -> Iterator[tuple[int, Any]]:
         for candidate in enumerate(self._found):
@@ -75,16 +82,18 @@ class _Pass:
             return native_path(index).reaching(Kind.PACKED_OUTPUT)
         return path
 
-    def _in_tensors(self, *, native: bool) -> Iterator[HeldBlock]:
+    def _in_tensors(self, *, natively: bool) -> Iterator[HeldBlock]:
         for index, value in self._unfinished():
-            for extent in tensors.extents(value) if self._paths.is_native(index) == native else ():
-                if block := self._blocks.pop(extent.block_address, None):
-                    path = self._path_to(index)
-                    if 2 * extent.size_bytes <= block.size_bytes:
-                        path = path.then(Hop(Link.VIEW))
-                    elif path.last_name in self._names_in_hooks:
-                        path = path.reaching(Kind.FILLED_BY_HOOK)
-                    yield HeldBlock(block, path)
+            for extent in tensors.extents(value):
+                block = self._blocks.get(extent.block_address)
+                if block is None or _is_held_natively(path := self._path_to(index)) != natively:
+                    continue
+                del self._blocks[extent.block_address]
+                if 2 * extent.size_bytes <= block.size_bytes:
+                    path = path.then(Hop(Link.VIEW))
+                elif path.last_name in self._names_in_hooks:
+                    path = path.reaching(Kind.FILLED_BY_HOOK)
+                yield HeldBlock(block, path)
 
     def _in_gradients(self) -> Iterator[HeldBlock]:
         for index, value in self._unfinished():
@@ -127,10 +136,16 @@ def _may_be_growing(unfound: Collection[Block], held_blocks: Sequence[HeldBlock]
     }
 
 
-def _blocks_by_holder(shim: Shim, blocks: dict[int, Block]) -> dict[Holder, list[Block]]:
+def _blocks_by_holder(
+    shim: Shim, blocks: dict[int, Block], is_thorough: bool
+) -> dict[Holder, list[Block]]:
     deadline = time.thread_time() + _TIME_LIMIT_SECONDS
     held_blocks = list(_Pass(shim, blocks, deadline, is_thorough=False).held_blocks())
     if _may_be_growing(blocks.values(), held_blocks) and time.thread_time() < deadline:
+        if not is_thorough:
+            unfound = Counter(block.origin for block in blocks.values())
+            unfound.subtract(held.block.origin for held in held_blocks)
+            return group_by_holder([h for h in held_blocks if unfound[h.block.origin] < 0])
         held_blocks += _Pass(shim, blocks, deadline, is_thorough=True).held_blocks()
 
     held = group_by_holder(held_blocks)
@@ -145,6 +160,8 @@ def _blocks_by_holder(shim: Shim, blocks: dict[int, Block]) -> dict[Holder, list
 def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
     """Of one origin. A holder whose blocks are all of one generation is not growing."""
     spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
+    if max(spans.values()) == 1:  # No step has ended, so the odd one out is a single block.
+        spans = {holder: len(blocks) for holder, blocks in held.items()}
     least = min(2, max(spans.values()))
     sizes = {
         holder: sum(block.size_bytes for block in blocks)
@@ -154,13 +171,16 @@ def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
     return {holder: size_bytes / sum(sizes.values()) for holder, size_bytes in sizes.items()}
 
 
-def search(shim: Shim, blocks: Mapping[int, Block]) -> dict[int, dict[Holder, float]]:
+def search(
+    shim: Shim, blocks: Mapping[int, Block], *, is_thorough: bool
+) -> dict[int, dict[Holder, float]]:
     """For each origin among the blocks, which come by address, its holders' shares of the bytes.
 
-    An origin is left out if time ran out before any of its blocks was found.
+    Only a thorough search looks beyond the variables of the user and of running functions. An
+    origin is left out if that leaves most of its blocks unfound, or if time ran out.
     """
     with _collector_paused(), tensors.undisturbed():
-        held = _blocks_by_holder(shim, dict(blocks))
+        held = _blocks_by_holder(shim, dict(blocks), is_thorough)
     by_origin: dict[int, dict[Holder, list[Block]]] = defaultdict(lambda: defaultdict(list))
     for holder, its_blocks in held.items():
         for block in its_blocks:

@@ -30,6 +30,20 @@ def _mentions(tree: ast.AST, name: str) -> Iterator[ast.Name | ast.Attribute]:
             yield node
 
 
+def _keeps_coming_true(branch: ast.If, addition: ast.expr, name: str) -> bool:
+    """As `step % 10 == 0` and `step > 100` do. A test of the variable itself is judged apart."""
+    test = branch.test
+    if any(_mentions(test, name)):
+        return True
+    if not isinstance(test, ast.Compare) or len(test.ops) > 1:
+        return False
+    if isinstance(test.left, ast.BinOp) and isinstance(test.left.op, ast.Mod):
+        return True
+    is_in_body = any(addition in ast.walk(statement) for statement in branch.body)
+    has_begun = isinstance(test.left, ast.Name) and isinstance(test.ops[0], ast.Gt | ast.GtE)
+    return is_in_body and has_begun and isinstance(test.comparators[0], ast.Constant)
+
+
 class _Source:
     def __init__(self, tree: ast.Module) -> None:
         self._tree = tree
@@ -103,7 +117,7 @@ class _Source:
         if not repeating:
             return False
         for each in ancestors[: ancestors.index(repeating[-1])]:
-            if isinstance(each, ast.If) and not any(_mentions(each.test, name)):
+            if isinstance(each, ast.If) and not _keeps_coming_true(each, addition, name):
                 return True
         loops = [each for each in repeating if isinstance(each, _LOOPS)]
         later = (

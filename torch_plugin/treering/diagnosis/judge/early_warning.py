@@ -14,7 +14,7 @@ from treering.diagnosis.judge.shape import MANY_RISES
 _LEAST_GENERATIONS = 40
 _HARMLESS_STEPS_LEFT = 1_000_000
 # The device is nearly full when the growth has had this many times as long as it has left.
-_NEARLY_FULL = 3
+_NEARLY_FULL = 9
 
 
 def _may_stop_by_nature(growth: Growth) -> bool:

@@ -16,7 +16,7 @@ from treering.diagnosis.judge.shape import LONG_RISES, Piece
 _WORK_PER_JOINED_BYTE = 32
 _SMALL_RESULTS_BYTES = 256 << 10
 _RESULTS_PER_WORKING_BYTE = 1 / 16
-_LONG_SECONDS = 1.0
+_LONG_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Context:
     @functools.cached_property
     def models_multiply(self) -> bool:
         return any(
-            part.holder.multiplies(Kind.PARAMETER) and not part.holder.has(Link.GRADIENT)
+            part.holder.multiplies(Kind.PARAMETER)
+            and not (part.holder.has(Link.GRADIENT) or part.is_resized)
             for part in self.parts
         )
 
@@ -48,8 +49,10 @@ class Exemption(NamedTuple):
 
 def _is_model_state(part: Part, context: Context) -> bool:
     holder = part.holder
-    is_gradient = holder.meets(Kind.PARAMETER) and holder.hops[-1].link is Link.GRADIENT
-    is_state = is_gradient or holder.grows_inside(Kind.OPTIMIZER_STATE)
+    is_its_own = holder.hops[-1].link is Link.GRADIENT or part.is_resized
+    is_state = (holder.meets(Kind.PARAMETER) and is_its_own) or holder.grows_inside(
+        Kind.OPTIMIZER_STATE
+    )
     return is_state and not context.models_multiply
 
 
@@ -157,16 +160,15 @@ def _is_set_up(part: Part, context: Context) -> bool:
     if not run.is_timed:
         return False
     is_long = piece.last.seconds - piece.first.seconds >= _LONG_SECONDS
-    if (holder.meets(Kind.PARAMETER) or holder.meets(Kind.BUFFERS)) and not is_long:
-        return True
+    is_a_model = holder.meets(Kind.PARAMETER) or holder.meets(Kind.BUFFERS)
     before_bytes = sum(origin.sizes.at(piece.first.generation).level for origin in run.origins)
     gained_bytes = sum(other.retained_bytes for other in context.parts)
-    return not is_long and gained_bytes <= before_bytes
+    return not is_long and (part.is_gone or is_a_model or gained_bytes <= before_bytes)
 
 
 EXEMPTIONS = [
     Exemption(
-        "Gradients and optimizer state appear as layers are unfrozen",
+        "The model gains gradients, optimizer state or larger parameters",
         "The optimizer still has the parameter, and parameters are not piling up",
         _is_model_state,
     ),
@@ -220,7 +222,7 @@ EXEMPTIONS = [
     ),
     Exemption(
         "Outside any step, a model is built or something is copied",
-        "It takes under a second, and is a model or no larger than what was there",
+        "It takes under half a second, and is gone, a model, or no larger than what was there",
         _is_set_up,
     ),
 ]

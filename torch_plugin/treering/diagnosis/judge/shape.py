@@ -135,6 +135,17 @@ def _floor(points: Sequence[Point]) -> tuple[list[_Rise], list[_Tooth]]:
     return rises, teeth
 
 
+def _clock_of(rises: Sequence[_Rise]) -> tuple[bool, list[int]]:
+    """Whether most of them came in training, and their times on the clock that suits that."""
+    trained_rises = sum(
+        min(after.number - before.number, after.moment.trained - before.moment.trained)
+        for before, after in pairwise(rises)
+    )
+    if trained_rises and 2 * trained_rises >= _count(rises):
+        return True, [rise.moment.trained for rise in rises]
+    return False, [rise.moment.generation for rise in rises]
+
+
 def _waits(rises: Sequence[_Rise], times: Sequence[int]) -> list[float]:
     return [
         (end - start) / (after.number - before.number)
@@ -159,19 +170,23 @@ def _slopes(times: Sequence[int], values: Sequence[int], start: float, parts: in
 def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], rises: int) -> float:
     """Over the longest straight end, so that a warm-up does not count. Bursts count end to end."""
     duration = times[-1] - times[0]
-    start = times[0] + duration / 4
-    long_wait = max(max(waits) / 2, _BREAK * duration / rises)
-    burst_ends = [time for time, wait in zip(times, waits, strict=False) if wait >= long_wait]
-    if burst_ends and burst_ends[0] <= times[0] + duration / 2:
-        start = burst_ends[0]
+    # An evaluation after the last step may add a block while the training clock stands still.
+    start, end = times[0] + duration / 4, bisect.bisect_left(times, times[-1])
+    long_wait = max(max(waits) / 2, 1.5 * duration / (rises - 1))
+    burst_ends = [index for index, wait in enumerate(waits) if wait >= long_wait]
+    if burst_ends and times[burst_ends[0]] <= times[0] + duration / 2:
+        third = times[0] + duration / 3
+        start = min((times[index] for index in burst_ends), key=lambda time: abs(time - third))
+        if times[burst_ends[-1]] - start >= duration / 2:  # The last burst may be unfinished.
+            end = burst_ends[-1]
     else:
         for share in (3 / 4, 1 / 2, 1 / 4, 1 / 8):
             slopes = _slopes(times, values, times[-1] - share * duration, 4)
             if min(slopes) >= 0.99 * max(slopes) and share * rises >= FEW_RISES:
                 start = times[-1] - share * duration
                 break
-    index = min(bisect.bisect_left(times, start), bisect.bisect_left(times, times[-1]) - 1)
-    return (values[-1] - values[index]) / (times[-1] - times[index])
+    first = min(bisect.bisect_left(times, start), bisect.bisect_left(times, times[end]) - 1)
+    return (values[end] - values[first]) / (times[end] - times[first])
 
 
 def _measure(rises: Sequence[_Rise], now: Moment) -> Piece | None:
@@ -179,12 +194,7 @@ def _measure(rises: Sequence[_Rise], now: Moment) -> Piece | None:
     if not rises or rises[0].moment.generation == rises[-1].moment.generation:
         return None
     first, last, count = rises[0], rises[-1], _count(rises)
-    trained_rises = sum(
-        min(after.number - before.number, after.moment.trained - before.moment.trained)
-        for before, after in pairwise(rises)
-    )
-    in_training = 2 * trained_rises >= count
-    times = [rise.moment.trained if in_training else rise.moment.generation for rise in rises]
+    in_training, times = _clock_of(rises)
     end = now.trained if in_training else now.generation
     waits, duration = _waits(rises, times), times[-1] - times[0]
     middle = rises[bisect.bisect_right(times, (times[0] + end) / 2) - 1]
@@ -215,8 +225,8 @@ def _endings(rises: Sequence[_Rise]) -> Iterator[Sequence[_Rise]]:
 
     A long wait is no break if it is one of the waits between regular bursts.
     """
-    waits = _waits(rises, [rise.moment.generation for rise in rises])
-    longest_later = max(waits[-2:], default=0)
+    waits = _waits(rises, _clock_of(rises)[1])
+    longest_later = max([1, *waits[-2:]])
     for index in reversed(range(len(waits) - 2)):
         wait, after = waits[index], rises[index + 1 :]
         if wait > _BREAK * longest_later:

@@ -94,7 +94,8 @@ class Review:
             steps_left = finding["steps_left"]
             if self._warned is None and not self._fatal_leaks and steps_left is not None:
                 interval = min(interval, max(1, steps_left // 8))
-                if early_warning.is_warranted(growth, steps_left, _code_never_stops):
+                is_warranted = early_warning.is_warranted(growth, steps_left, _code_never_stops)
+                if is_warranted and not self.history.is_loading:
                     self._warned = finding
                     self._warn(finding, simulation.active())
         self._next_generation = self.history.generation + interval

@@ -14,7 +14,7 @@ from treering.diagnosis.facts.run import Run
 from treering.diagnosis.facts.series import Moment, Series
 from treering.diagnosis.failures import Failures
 from treering.diagnosis.introspect.code_owner import Line
-from treering.diagnosis.judge.growth import LEAST_GENERATIONS, Growth
+from treering.diagnosis.judge.growth import ENOUGH_GENERATIONS, LEAST_GENERATIONS, Growth
 from treering.diagnosis.review.recorder import Recorder, line_of
 from treering.diagnosis.review.stall import Stall
 from treering.diagnosis.steps import taps
@@ -50,6 +50,8 @@ class History:
         """The highest of any finished turn."""
         self.live_bytes = self.live_blocks = 0
         """At the last tick."""
+        self.is_loading = False
+        """Whether the last step did nothing but fill memory."""
         self.stall: Stall | None = None
         self._counts_allocations = True
         self._recorder = Recorder(source.ledger, shim, failures, since=self.base + 1)
@@ -67,6 +69,7 @@ class History:
         if tick.loops[:1] != self._loop:
             self._change_loop(tick.loops[:1])
         self._counts_allocations &= tick.is_from_allocations
+        blocks_before = self.live_blocks
         floor_bytes = peak_bytes = self.live_bytes = self.live_blocks = allocations = 0
         for device, floor, peak, live, blocks, allocated in self._recorder.record(closing):
             floor_bytes, peak_bytes = floor_bytes + floor, peak_bytes + peak
@@ -76,6 +79,8 @@ class History:
             self.turn_peak_bytes[device] = peak
             if peak > self.earlier_peak_bytes.get(device, 0):
                 self.earlier_peak_bytes[device] = peak
+        has_freed = allocations > self.live_blocks - blocks_before
+        self.is_loading = tick.is_from_allocations and not has_freed
         if closing.generation:
             self._working_bytes.add(closing, peak_bytes - floor_bytes, 0)
         self._cohorts.earn(allocations)
@@ -83,9 +88,13 @@ class History:
         if self.timeline.is_due(closing.generation):
             bands = self._cohorts.update(closing.generation, self.live_bytes, self.live_blocks)
             band_bytes = [size_bytes for size_bytes, _ in bands]
-            self.timeline.add(closing.generation, self._reserved_bytes(), band_bytes)
-        self.source.tick(tick.generations, allocations)
-        self._recorder.search_if_due()
+            self.timeline.add(
+                closing.generation, self._reserved_bytes(self.turn_peak_bytes), band_bytes
+            )
+        # Turns of allocations may yet prove to be set-up, which a trace could not take back.
+        self.source.tick(tick.generations, allocations, is_announced=not tick.is_from_allocations)
+        is_young = self.is_loading or self.generation < ENOUGH_GENERATIONS
+        self._recorder.search_if_due(may_be_set_up=tick.may_be_set_up and is_young)
         if self.stall is not None:
             is_over = self.generation - self.stall.last_generation >= LEAST_GENERATIONS
             if is_over or self.generation == tick.generations:
@@ -111,7 +120,7 @@ class History:
         if not kept:
             return
         self.generation = len(kept)
-        self.source.tick(max(0, len(kept) - self.base), allocations=0)
+        self.source.tick(max(0, len(kept) - self.base), allocations=0, is_announced=False)
         self.base = max(0, self.base - len(kept))
         self._cohorts = Cohorts(self._shim.Census(self.source.ledger.handle), self.base)
         self._recorder, self._loop = earlier._recorder, earlier._loop  # noqa: SLF001
@@ -165,7 +174,7 @@ class History:
             self.generation,
             sum(turn.floor_bytes for turn in turns),
             sum(turn.peak_bytes for turn in turns),
-            self._reserved_bytes(),
+            self._reserved_bytes(ledger.devices()),
             [size_bytes for size_bytes, _ in bands],
         )
         if as_of_last_step:
@@ -188,5 +197,5 @@ class History:
             if size_bytes
         ]
 
-    def _reserved_bytes(self) -> int:
-        return sum(self.source.reserved_bytes(device)[0] for device in self.source.ledger.devices())
+    def _reserved_bytes(self, devices: Iterable[int]) -> int:
+        return sum(self.source.reserved_bytes(device)[0] for device in devices)

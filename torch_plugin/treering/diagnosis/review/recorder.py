@@ -53,11 +53,12 @@ class Recorder:
             self._searches.consider(number, origin, moment.generation)
         return turns
 
-    def search_if_due(self) -> None:
+    def search_if_due(self, *, may_be_set_up: bool) -> None:
+        """Set-up fills lists that have no name yet, and is not worth a look at every object."""
         if self._searches.suspects and self._searches.has_time():
-            self._search()
+            self._search(is_thorough=not may_be_set_up)
 
-    def _search(self) -> None:
+    def _search(self, *, is_thorough: bool) -> None:
         """Any origin that has begun to rise comes along, so that a leak's parts are named alike."""
         self._read_live_bytes()
         suspects = self._searches.suspects
@@ -67,7 +68,7 @@ class Recorder:
             if number in suspects or has_begun_to_rise(origin)
         }
         generations = range(self.since, max(self.since, self._ledger.generation()) + 1)
-        self._searches.run(rising, generations, self.recorded.generation)
+        self._searches.run(rising, generations, self.recorded.generation, is_thorough=is_thorough)
         for number, origin in rising.items():
             is_native = any(holder.root.link is Link.NATIVE for holder in origin.holders)
             is_carried = is_resized(origin) and any(h.variable.is_carried for h in origin.holders)
@@ -97,5 +98,5 @@ class Recorder:
             leaks = (part for part in parts_of(run) if part.kind == "leak" and not part.is_gone)
             if stale := {part.origin for part in leaks if is_stale(part.origin)}:
                 self._searches.suspects |= {n for n, o in self.origins.items() if o in stale}
-                self._search()
+                self._search(is_thorough=True)
         return growths_of(run)

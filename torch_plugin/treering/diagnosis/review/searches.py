@@ -24,6 +24,7 @@ _CREDIT_SECONDS = 1.0
 _SHARE_OF_TIME = 0.03
 # An origin is searched for again when it has risen this many times as often.
 _BACKOFF = 8
+_BACKOFF_IF_UNFOUND = 2.5
 
 
 def is_stale(origin: Origin) -> bool:
@@ -31,7 +32,9 @@ def is_stale(origin: Origin) -> bool:
     if not origin.holders or origin.is_search_outdated:
         return True
     return origin.live_bytes > 2 * origin.searched_bytes and any(
-        holder.fullness or holder.root.link is Link.UNNAMED or holder.meets(Kind.OPTIMIZER_STATE)
+        holder.fullness
+        or holder.root.link is Link.UNNAMED
+        or holder.grows_inside(Kind.OPTIMIZER_STATE)
         for holder in origin.holders
     )
 
@@ -67,20 +70,25 @@ class Searches:
         yield
         self._spent_seconds += time.thread_time() - started
 
-    def run(self, origins: Mapping[int, Origin], generations: range, now: int) -> None:
+    def run(
+        self, origins: Mapping[int, Origin], generations: range, now: int, *, is_thorough: bool
+    ) -> None:
         """`generations` are the ledger's, of the blocks that may have been kept."""
-        for number in self.suspects & origins.keys():
-            due_at_suspicion = _BACKOFF * max(1, suspicion(origins[number]))
-            self._last[number] = due_at_suspicion, now, is_resized(origins[number])
-        self.suspects.clear()
         with self._timed(), self._failures.guard(missing.SEARCHING):
             census = self._shim.Census(self._ledger.handle)
             census.take()
             if blocks := self._sample(origins, census, generations):
-                for number, shares in search.search(self._shim, blocks).items():
+                for number, shares in search.search(
+                    self._shim, blocks, is_thorough=is_thorough
+                ).items():
                     origin = origins[number]
                     origin.holders, origin.searched_bytes = shares, origin.live_bytes
                     origin.is_search_outdated = False
+        for number in self.suspects & origins.keys():
+            origin = origins[number]
+            backoff = _BACKOFF if origin.holders or is_thorough else _BACKOFF_IF_UNFOUND
+            self._last[number] = backoff * max(1, suspicion(origin)), now, is_resized(origin)
+        self.suspects.clear()
 
     def _sample(
         self, origins: Mapping[int, Origin], census: Census, generations: range

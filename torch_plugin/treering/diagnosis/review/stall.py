@@ -22,13 +22,16 @@ class Stall:
     ) -> None:
         self.first_generation = self.last_generation = generation
         self._recorder = Recorder(ledger, shim, failures, since=ledger.generation())
+        self._own_seconds = 0.0
 
     def sample(self, *, may_search: bool) -> None:
-        last, now = self._recorder.recorded, time.monotonic()
-        if last.generation < _FREE_SAMPLES or now - last.seconds >= _INTERVAL_SECONDS:
-            self._recorder.record(Moment(last.generation + 1, 0, now))
+        last, started = self._recorder.recorded, time.monotonic()
+        seconds = started - self._own_seconds
+        if last.generation < _FREE_SAMPLES or seconds - last.seconds >= _INTERVAL_SECONDS:
+            self._recorder.record(Moment(last.generation + 1, 0, seconds))
             if may_search:
-                self._recorder.search_if_due()
+                self._recorder.search_if_due(may_be_set_up=True)
+            self._own_seconds += time.monotonic() - started
 
     def growths(self, *, must_search: bool, ran_out: bool) -> list[Growth]:
         recorder = self._recorder

@@ -96,6 +96,6 @@ def allocation_site_of(
     depth = max((n + 1 for n, (code, _) in enumerate(points) if _is_users(code)), default=0)
     around = _numbered(_loops_around(points[:depth]))
     is_building = any(_builds_a_module(shim, each) for each in frames)
-    repeats = bool(around) or (users_line == innermost_line and not is_building)
-    is_once = repeats and not is_building and not _loops_around(points[depth:])
+    repeats = not is_building and (bool(around) or users_line == innermost_line)
+    is_once = repeats and not _loops_around(points[depth:])
     return AllocationSite(around, repeats, is_once)

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -27,7 +27,9 @@ _MOST_CALL_SITES = 4096
 _SIGNALS_BEFORE_HUSH = 8
 # A loop of allocations that is no longer than this was set-up for a loop that signals.
 _MOST_PREPARING_TURNS = 128
+_MOST_LAYERS = 128
 _BACKOFF = 8
+_HEARINGS_BEFORE_STALL = 8
 _SAMPLES_PER_DOUBLING = 16
 _TRAINING = (Signal.BACKWARD, Signal.OPTIMIZER)
 
@@ -85,6 +87,8 @@ class Clock:
         self._paces: dict[int, Pace] = defaultdict(Pace)
         self._repeats_in_step: dict[int, tuple[int, int]] = {}
         """For each position, a generation and its allocations in that."""
+        self._hearings_in_step: Counter[int] = Counter()
+        """By site, which stays the same where a function calls itself."""
         self._leader: int | None = None
         self._training_thread: int | None = None
         self._signals = self._signals_at_tick = self._most_signals_in_a_step = 0
@@ -168,15 +172,16 @@ class Clock:
         decision = self._steps.observe(signal, call_site, number)
         if decision.ticks:
             self._apply(decision, signal.name.lower(), call_site.loops)
-        elif self._signals - self._signals_at_tick > 2 * self._most_signals_in_a_step + 2:
+        elif (
+            self._signals - self._signals_at_tick > 2 * self._most_signals_in_a_step + _MOST_LAYERS
+        ):
             self._listener.on_stall(may_search=True)
 
     def _was_set_up(self, signal: Signal, call_site: CallSite) -> bool:
         """Whether the loops that only allocated were preparing for the one that signals."""
         most_turns = _MOST_PREPARING_TURNS if call_site.loops else LONG_TURNS
-        is_main_work = signal in _TRAINING and bool(call_site.loops)
         turns = self._turns
-        return is_main_work or turns.ticks <= most_turns or turns.was_loading(call_site.loops)
+        return signal in _TRAINING or turns.ticks <= most_turns or turns.was_loading()
 
     def observe_allocations(self, heard: Allocations) -> tuple[int, bool]:
         """Returns how many more to wait for, and whether growth should end the wait."""
@@ -195,7 +200,9 @@ class Clock:
         is_main = heard.thread == threading.main_thread().ident
         if site.marks_turns and self._may_count(site.loops, is_main):
             wait, watches_growth = self._count_turns(heard, site.loops, is_main)
-        if site.repeats and step == generation == self.generation:
+        self._hearings_in_step[heard.site] += 1
+        is_recursing = self._hearings_in_step[heard.site] > _HEARINGS_BEFORE_STALL
+        if site.repeats and (is_recursing or step == generation == self.generation):
             self._listener.on_stall(may_search=self._is_idle_but_for(heard.thread))
             wait = min(wait, max(1, in_step // _SAMPLES_PER_DOUBLING))
         self._repeats_in_step[position] = self.generation, in_step
@@ -242,6 +249,7 @@ class Clock:
         trained, self._has_trained = self._has_trained, False
         signals, self._signals_at_tick = self._signals - self._signals_at_tick, self._signals
         self._most_signals_in_a_step = max(self._most_signals_in_a_step, signals)
+        self._hearings_in_step.clear()
         self.generation += generations
         self.sources[source] = None
         is_from_allocations = source == ALLOCATION

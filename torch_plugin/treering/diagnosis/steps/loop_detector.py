@@ -86,13 +86,15 @@ class LoopDetector:
 
     def counts(self, loops: Loops) -> bool:
         """Whether these are within a loop whose turns are steps."""
+        if not self._counted:
+            return False
         counted = (self._counted.get(loops[:depth]) for depth in range(1, len(loops) + 1))
         return any(loop is not None and loop.turns >= _ESTABLISHED_TURNS for loop in counted)
 
-    def was_loading(self, loops: Loops) -> bool:
+    def was_loading(self, loops: Loops | None = None) -> bool:
         """Whether all ticks are of loops that only filled memory, and the job has now left them."""
         return bool(self._counted) and all(
-            loop.is_loading and counted and counted[:1] != loops[:1]
+            loop.is_loading and (loops is None or counted[:1] != loops[:1])
             for counted, loop in self._counted.items()
         )
 
@@ -102,7 +104,7 @@ class LoopDetector:
         if repeat.position not in self._places:
             # Without exact counts, an operation that allocates twice would seem to outrun the rest.
             most = _MOST_CANDIDATES if repeat.is_exact else 1
-            self._places[repeat.position] = _Place(loop.candidates < most)
+            self._places[repeat.position] = _Place(loop.candidates < most or not repeat.loops)
             loop.candidates += 1
         place = self._places[repeat.position]
         place.advance(repeat)
@@ -115,7 +117,7 @@ class LoopDetector:
         loop.is_loading &= repeat.frees == loop.frees_at_start
         loop.starts += [generation] * (min(place.turns, MOST_SET_UP_TURNS + 1) - len(loop.starts))
         loop.turns = place.turns
-        if loop.turns < least_turns:
+        if loop.turns < max(least_turns, 0 if repeat.loops else _ESTABLISHED_TURNS):
             return _NOTHING
         return self._decide(repeat.loops, loop, generation)
 

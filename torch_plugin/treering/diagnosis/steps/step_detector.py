@@ -79,6 +79,7 @@ class StepDetector:
         self._ended_loop: Loops | None = None
         self._sequence = 0
         self._signals_by_loop: dict[Loops, set[Signal]] = {}
+        self._outer_loops: dict[Loops, Loops | None] = {}
         self._independent_loops: set[Loops] = set()
         self._library_has_stepped = False
         self._tick_count = 0
@@ -104,7 +105,8 @@ class StepDetector:
         """`subject` identifies the module, optimizer or loader."""
         self._sequence += 1
         key = (signal, call_site.position if call_site.loops else 0, subject)
-        if self._learn(signal, call_site):
+        is_new = signal not in self._signals_by_loop.get(call_site.loops, ())
+        if is_new and self._learn(signal, call_site):
             decision = Decision(1, restart=True)
             self._tick_count = 1
         elif ticks := self._ticks_for(key, call_site):
@@ -128,13 +130,11 @@ class StepDetector:
         return decision
 
     def _learn(self, signal: Signal, call_site: CallSite) -> bool:
-        """Notes the loop's signals. True if that shows every tick so far to be a mistake."""
+        """Notes a new signal of the loop. True if that shows every tick so far to be a mistake."""
         if len(self._signals_by_loop) > _MOST_REMEMBERED:
             self._signals_by_loop.clear()
-        signals = self._signals_by_loop.setdefault(call_site.loops, set())
-        if signal in signals:
-            return False
-        signals.add(signal)
+        self._signals_by_loop.setdefault(call_site.loops, set()).add(signal)
+        self._outer_loops.clear()
         if signal is Signal.OPTIMIZER and call_site.in_library and not self._library_has_stepped:
             self._library_has_stepped = True
             mistaken = self._tick_count <= _PATIENCE_WITH_CALLS and all(
@@ -163,12 +163,15 @@ class StepDetector:
                 return int(turn.has_work or count > _PATIENCE_WITH_CALLS)
         if not count:
             return int(key[0] is Signal.BATCH and turn.is_last_of_loader)
-        outer = self._outer_loop(call_site.loops)
+        if call_site.loops not in self._outer_loops:
+            self._outer_loops[call_site.loops] = self._outer_loop(call_site.loops)
+        outer = self._outer_loops[call_site.loops]
         if outer is None or turn.last_in_loop.get(outer, 0) > last:
             return 1
         if count < self._patience(call_site.loops, outer):
             return 0
         self._independent_loops.add(call_site.loops)
+        self._outer_loops.clear()
         return count
 
     def _outer_loop(self, loops: Loops) -> Loops | None:
