@@ -3,6 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
+#include <c10/util/FunctionRef.h>
 
 #include <algorithm>
 #include <limits>
@@ -110,10 +111,10 @@ std::optional<bool> Call::compare() const {
     if (operands_.size() != 2 || left.sizes() != right.sizes() || left.numel() == 0) {
         return false;  // no kernel is asked
     }
-    const Summary summaries[] = {left.summarise(), right.summarise()};
-    if (summaries[0].element && summaries[1].element) {
-        return left.repeated(*summaries[0].element, {})
-            .equal(right.repeated(*summaries[1].element, {}));
+    const std::optional<uint64_t> on_left = left.summarise().element;
+    const std::optional<uint64_t> on_right = right.summarise().element;
+    if (on_left && on_right) {
+        return left.repeated(*on_left, {}).equal(right.repeated(*on_right, {}));
     }
     if (left.numel() > MOST_AWAITED_ELEMENTS || !left.is_reachable() || !right.is_reachable()) {
         return std::nullopt;

@@ -108,7 +108,8 @@ void run_copying(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack
 
 // Null for an operator that launches nothing.
 Interceptor interceptor_for(const Operator &op) {
-    if (op.is_one_of({"empty", "empty_strided", "resize_", "set_", "record_stream"})) {
+    if (op.kernel.isFallthrough() ||
+        op.is_one_of({"empty", "empty_strided", "resize_", "set_", "record_stream"})) {
         return nullptr;
     }
     for (const c10::Argument &returned : op.handle.schema().returns()) {

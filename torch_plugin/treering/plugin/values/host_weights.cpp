@@ -134,7 +134,8 @@ class GuardedAllocator final : public c10::Allocator {
 
 void spare_host_memory(uint64_t machine_bytes, std::function<void()> on_first, std::string advice) {
     host = new Host{machine_bytes, std::move(on_first), std::move(advice)};  // outlives Python
-    c10::SetCPUAllocator(new GuardedAllocator);
+    static auto *allocator = new GuardedAllocator;
+    c10::SetCPUAllocator(allocator);
     const auto intercept_all = [](Interceptor interceptor,
                                   std::initializer_list<c10::OperatorName> names) {
         for (const c10::OperatorName &name : names) {
