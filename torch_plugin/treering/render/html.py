@@ -8,7 +8,7 @@ import jinja2
 
 from treering.base.text import printable
 from treering.base.units import format_size
-from treering.render import outline, plots, ranks
+from treering.render import flames, outline, plots, ranks
 
 _MOST_PLOTTED = 8
 _MOST_CHARACTERS = 2000
@@ -51,21 +51,41 @@ def _charts(members: Sequence[ranks.Member]) -> list[dict[str, str]]:
     ]
 
 
+def _peaks(members: Sequence[ranks.Member]) -> list[dict[str, Any]]:
+    """The step and the flame graph of each member that has them."""
+    return [
+        {
+            "name": member.name,
+            "step": plots.step(peak["profile"], 9.5),
+            "flames": flames.tree(peak["parts"]),
+        }
+        for member in members
+        if (peak := member.report["peak"]) and peak["profile"] and peak["bytes"] > 0
+    ]
+
+
 def _context(members: Sequence[ranks.Member]) -> dict[str, Any]:
     several = len(members) > 1
     if several:
         sections = [ranks.comparison(members), *ranks.details(members)]
     else:
         sections = outline.outline(members[0].report)
+    lead, detailed = ranks.notable_first(members)[0].report, ranks.representatives(members)
+    # With growth to show, its plots come before the figures and the peak.
+    has_growth = bool(lead["findings"])
+    answer_count = len(sections) - (has_growth and not several)
     return {
         "members": members,
         "several": several,
-        "lead": ranks.notable_first(members)[0].report,
+        "lead": lead,
         "simulated": any(member.report["simulated"] for member in members),
-        "problems": [section for section in sections if several or section.tone != "plain"],
-        "figures": [section for section in sections if not several and section.tone == "plain"],
+        "has_growth": has_growth,
+        "answers": sections[:answer_count],
+        "figures": sections[answer_count:],
+        "peaks": _peaks(detailed),
+        "colours": plots.CATEGORY_COLOURS,
         "charts": _charts(members),
-        "detailed": ranks.representatives(members),
+        "detailed": detailed,
     }
 
 

@@ -16,6 +16,7 @@ _NEGLIGIBLE_SHARE = 0.01
 _UNFINISHED = {
     "running": "had not ended",
     "sigterm": "was stopped by SIGTERM",
+    "sigint": "was interrupted",
     "stopped": "was stopped by `treering fit`",
 }
 _NO_VALUES = "The simulator computes only small tensors. The others read as zero."
@@ -52,12 +53,18 @@ def _site_rows(label: str, sites: Sequence[Site]) -> Iterator[Row]:
 
 
 def _finding_headline(finding: Finding) -> str:
+    if finding["bytes_per_second"] is not None:
+        return (
+            f"{finding['kind'].capitalize()}: {format_size(finding['bytes_per_second'])} per "
+            f"second, {format_size(finding['retained_bytes'])} so far, not tied to steps."
+        )
     rate = f"{format_size(finding['bytes_per_generation'])} per step"
     if finding["kind"] == "buildup":
         reach = finding["retained_bytes"]
         most = f", up to {format_size(reach)}" if reach else ""
         stretch = span(finding["first_generation"], finding["last_generation"])
-        return f"Buildup: {rate} in {stretch}{most}, and then released."
+        end = "and then released" if finding["releases"] else "and still held"
+        return f"Buildup: {rate} in {stretch}{most}, {end}."
     headline = f"Leak: {rate} since step {finding['first_generation']:,}."
     if finding["steps_left"]:
         rounded = int(float(f"{finding['steps_left']:.2g}"))

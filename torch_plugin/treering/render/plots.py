@@ -1,7 +1,8 @@
-"""Draws a report's timeline as SVG. Only numbers reach a plot, never the user's text."""
+"""Draws a report's timeline and its peak's step as SVG. Only numbers reach a plot, never the user's text."""
 
 import base64
 import io
+import itertools
 import math
 from collections.abc import Callable
 
@@ -14,12 +15,27 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from treering.base.units import unit_for
+from treering.diagnosis.wording.peak import category_name, phase_name
+from treering.reports.peak import Profile
 from treering.reports.schema import Timeline
 
 _INK = "#5c554d"
 _SET_UP = "#c9c4bc"
 # Heartwood to sapwood.
 _WOOD = LinearSegmentedColormap.from_list("wood", ["#5b3416", "#b5702f", "#f0cf94"])
+# From the bottom up: what lasts longest comes first.
+CATEGORY_COLOURS = {
+    "parameters": "#8fb4d9",
+    "optimizer_state": "#b9a6d6",
+    "other": _SET_UP,
+    "graph_pools": "#8fcfc9",
+    "gradients": "#9cc98c",
+    "activations": "#eaa95c",
+    "temporaries": "#f5dc96",
+    "workspaces": "#e39a9a",
+}
+_NARROWEST_NAMED_PHASE = 0.12
+_MOST_PROFILE_SAMPLES = 1000
 _SAMPLES_PER_INCH = 27
 _MOST_BANDS = 40
 _STYLE = {
@@ -59,22 +75,31 @@ class _Samples:
         ]
 
 
+def _picture(paint: Callable[[Axes], None], width: float) -> str:
+    svg = io.BytesIO()
+    with matplotlib.style.context(["default", _STYLE]):
+        figure = Figure(figsize=(width, 2.9), layout="constrained")
+        axes = figure.add_subplot()
+        axes.margins(x=0)
+        paint(axes)
+        metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(svg, format="svg", transparent=True, metadata=metadata)
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+
+
 def _draw(
     paint: Callable[[Axes, _Samples], None], timeline: Timeline, top_bytes: int, width: float
 ) -> str:
     samples = _Samples(timeline, top_bytes, width)
-    svg = io.BytesIO()
-    with matplotlib.style.context(["default", _STYLE]):
-        figure = Figure(figsize=(width, 2.9), layout="constrained")
-        axes = figure.add_subplot(xlabel="step", ylabel=samples.unit)
+
+    def paint_over_steps(axes: Axes) -> None:
         paint(axes, samples)
-        axes.margins(x=0)
+        axes.set(xlabel="step", ylabel=samples.unit)
         axes.set_ylim(0, max(top_bytes, 1) / samples.unit_bytes * 1.04)
         axes.xaxis.set_major_locator(MaxNLocator(round(width), integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(svg, format="svg", transparent=True, metadata=metadata)
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode("ascii")
+
+    return _picture(paint_over_steps, width)
 
 
 def _paint_rings(axes: Axes, samples: _Samples) -> None:
@@ -112,3 +137,49 @@ def rings(timeline: Timeline, top_bytes: int, width_inches: float) -> str:
 def usage(timeline: Timeline, top_bytes: int, width_inches: float) -> str:
     """Requested against reserved memory. Returns a data URL."""
     return _draw(_paint_usage, timeline, top_bytes, width_inches)
+
+
+def _mark_phases(axes: Axes, phases: list[str]) -> None:
+    middles, names, start = [], [], 0
+    for phase, run in itertools.groupby(phases):
+        length = len(list(run))
+        if phase_name(phase) and length >= len(phases) * _NARROWEST_NAMED_PHASE:
+            middles.append(start + length / 2)
+            names.append(phase)
+            for edge in (start, start + length):
+                axes.axvline(edge, color=_INK, linewidth=0.5, linestyle=":")
+        start += length
+    axes.set_xticks(middles, names)
+    axes.tick_params(axis="x", length=0)
+
+
+def step(profile: Profile, width_inches: float) -> str | None:
+    """One step's memory by category, with its fullest moment marked. Returns a data URL."""
+    phases = profile["phases"][:_MOST_PROFILE_SAMPLES]
+    columns = {
+        name: column[: len(phases)]
+        for name in CATEGORY_COLOURS
+        if any(column := profile["categories"].get(name, [])) and len(column) >= len(phases)
+    }
+    if len(phases) < 2 or not columns:
+        return None
+    totals = [sum(sizes) for sizes in zip(*columns.values(), strict=True)]
+    top_bytes = max(1, *totals)
+    unit, unit_bytes = unit_for(top_bytes)
+
+    def paint(axes: Axes) -> None:
+        layers = axes.stackplot(
+            range(len(phases) + 1),
+            *([size / unit_bytes for size in (*sizes, sizes[-1])] for sizes in columns.values()),
+            colors=[CATEGORY_COLOURS[name] for name in columns],
+            step="post",
+            linewidth=0,
+        )
+        axes.plot(totals.index(max(totals)) + 0.5, top_bytes / unit_bytes * 1.04, "v", color=_INK)
+        _mark_phases(axes, phases)
+        axes.set(xlabel="allocations and frees, in order", ylabel=unit)
+        axes.set_ylim(0, top_bytes / unit_bytes * 1.08)
+        names = list(map(category_name, columns))
+        axes.legend(layers[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _picture(paint, width_inches)
