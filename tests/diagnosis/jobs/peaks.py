@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import threading
 
 import torch
 import torch.nn.functional as F
@@ -210,6 +211,14 @@ def compiled():
     train(model, lambda _: fast(x).sum())
 
 
+def replicated():
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", rank=0, world_size=1, store=store)
+    model = nn.parallel.DistributedDataParallel(wide_model(), gradient_as_bucket_view=FIXED)
+    x = data(4, 2048)
+    train(model, lambda _: model(x).sum())
+
+
 def sharded():
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
     from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -235,6 +244,31 @@ def late_pile():
     """No request is larger than before. There are only more of them."""
     model, x = Tower(depth=2).to("cuda"), data(2, 512, 256)
     train(model, lambda step: sum(model(x).sum() for _ in range(9 if step == 40 else 2)), steps=60)
+
+
+def many_small():
+    return [data(60_000 + index) for index in range(6000)], data(1 << 31)
+
+
+class Unpaired(torch.utils.data.Dataset):
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, index):
+        return torch.zeros(512, 256) + index
+
+
+def with_company():
+    """Forked workers, a profiler, the history and another thread, all in a recorded step."""
+    model = Tower(depth=2).to("cuda")
+    torch.cuda.memory._record_memory_history()
+    loader = iter(torch.utils.data.DataLoader(Unpaired(), batch_size=16, num_workers=1))
+    neighbour = threading.Thread(target=lambda: [data(64).sum().shape for _ in range(300)])
+    with torch.profiler.profile(profile_memory=True, record_shapes=True) as profile:
+        neighbour.start()
+        train(model, lambda _: model(next(loader).to("cuda")).sum())
+        neighbour.join()
+    print(json.dumps(sum(event.name == "aten::gelu" for event in profile.events())))
 
 
 def creeping():

@@ -1,4 +1,4 @@
-"""Draws a report's timeline and its peak's step as SVG. Only numbers reach a plot, never the user's text."""
+"""Draws a report's plots as SVG. Only numbers reach a plot, never the user's text."""
 
 import base64
 import io
@@ -177,7 +177,7 @@ def step(profile: Profile, width_inches: float) -> str | None:
         )
         axes.plot(totals.index(max(totals)) + 0.5, top_bytes / unit_bytes * 1.04, "v", color=_INK)
         _mark_phases(axes, phases)
-        axes.set(xlabel="allocations and frees, in order", ylabel=unit)
+        axes.set(xlabel="progress, by bytes allocated and freed", ylabel=unit)
         axes.set_ylim(0, top_bytes / unit_bytes * 1.08)
         names = list(map(category_name, columns))
         axes.legend(layers[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1))

@@ -13,7 +13,6 @@ Category = Literal[
     "other",
 ]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
-MOST_TENSORS = 20
 Phase = Literal["forward", "backward", "optimizer"]
 
 
@@ -37,6 +36,15 @@ class Tensor(TypedDict):
     """A path such as `model.layers.3.mlp`, or the class of a module that has no parent."""
     operation: str | None
     site: Place | None
+
+
+class Family(TypedDict):
+    """Tensors of one category from one line."""
+
+    bytes: int
+    count: int
+    largest: Tensor
+    """Its module has * where theirs differ, and its operation is None if theirs do."""
 
 
 class Part(TypedDict):
@@ -66,7 +74,7 @@ class Profile(TypedDict):
 
 
 class Anatomy(TypedDict):
-    """What was live on a device at one moment. Tensors and remedies come largest first."""
+    """What was live on a device at one moment. Its lists come largest first."""
 
     bytes: int
     phase: Phase | None
@@ -75,6 +83,7 @@ class Anatomy(TypedDict):
     summary: str
     """A sentence on what fills it."""
     tensors: list[Tensor]
+    families: list[Family]
     remedies: list[Remedy]
 
 

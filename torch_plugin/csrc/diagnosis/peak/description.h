@@ -57,14 +57,15 @@ struct Description {
     uint64_t size_bytes = 0;
     uint32_t site = 0;
     uint32_t traits = 0;
-    Module module;
+    Module module;             // where it was made
+    uintptr_t holder = 0;      // the id of the module whose parameter it is, or goes with
     Name operation = nullptr;  // the operator whose kernel wanted the block
     Name call = nullptr;       // the one that the script or autograd called
     Shape shape;
 
     auto key() const {
-        return std::tuple_cat(std::tie(size_bytes, site, traits, module.id, operation, call),
-                              shape.key());
+        return std::tuple_cat(
+            std::tie(size_bytes, site, traits, module.id, holder, operation, call), shape.key());
     }
 };
 

@@ -114,6 +114,7 @@ Description Record::likeness(uint32_t site, uint64_t size_bytes) const {
     description.size_bytes = size_bytes;
     description.site = site;
     description.traits &= ~kOwnTraits;
+    description.holder = 0;
     return description;
 }
 

@@ -151,11 +151,13 @@ class Recorder {
                                                                refusal->time, refusal->request)};
     }
 
-    void label(const std::vector<uint64_t> &addresses, uint32_t traits) {
+    void label(const Holdings &holdings, uint32_t traits) {
         const std::lock_guard lock(record_mutex_);
-        for (const uint64_t address : addresses) {
+        for (const auto &[address, holder] : holdings) {
             if (Block *block = record_.find(address)) {
-                block->description.traits |= traits;
+                Description &held = block->description;
+                held.traits |= traits;
+                held.holder = holder != 0 ? holder : held.holder;
             }
         }
     }
@@ -458,9 +460,9 @@ bool has_new_peak() {
     return current != nullptr && current->has_new_peak();
 }
 
-void label(const std::vector<uint64_t> &addresses, uint32_t traits) {
+void label(const Holdings &holdings, uint32_t traits) {
     if (Recorder *current = usable_recorder()) {
-        current->label(addresses, traits);
+        current->label(holdings, traits);
     }
 }
 

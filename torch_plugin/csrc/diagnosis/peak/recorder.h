@@ -33,7 +33,9 @@ void note_refusal(int device, uint32_t site, size_t request_bytes) noexcept;
 
 // Whether the step so far has passed the peak that is kept, so that labels are worth giving.
 bool has_new_peak();
-void label(const std::vector<uint64_t> &addresses, uint32_t traits);
+// An address, and the id of the module that holds it or 0.
+using Holdings = std::vector<std::pair<uint64_t, uintptr_t>>;
+void label(const Holdings &holdings, uint32_t traits);
 // Just before the ledger's own.
 void tick();
 

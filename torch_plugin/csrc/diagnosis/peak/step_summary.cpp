@@ -1,6 +1,7 @@
 #include "diagnosis/peak/step_summary.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 namespace treering::peak {
@@ -40,13 +41,16 @@ StepSummary::StepSummary(const Record &record, int device, Time moment,
         Description description = block->description;
         description.traits = record.traits_of(*block);
         if (groups_.size() >= kMostDetailedGroups && numbers.count(description) == 0) {
-            description = {0, 0, description.traits};
+            description = {0, description.site, description.traits};
         }
         const auto [entry, is_new] = numbers.try_emplace(description, groups_.size());
         Group &group = is_new ? groups_.emplace_back(Group{description}) : groups_[entry->second];
         const uint64_t size_bytes = block->description.size_bytes;
         const auto change_bytes = static_cast<int64_t>(size_bytes);
-        group.moment_bytes += is_live(block) ? size_bytes : 0;
+        if (is_live(block)) {
+            group.moment_bytes += size_bytes;
+            group.moment_count++;
+        }
         if (block->born == record.start()) {
             group.start_bytes += size_bytes;
         } else {
@@ -90,16 +94,22 @@ std::vector<StepSummary::Sample> StepSummary::profile(const std::vector<size_t> 
         now.first.at(columns.at(group)) += groups_[group].start_bytes;
         live_bytes += groups_[group].start_bytes;
     }
+    double moved_bytes = 0;
+    for (const Change &change : changes_) {
+        moved_bytes += std::abs(static_cast<double>(change.bytes));
+    }
+    const double stretch_bytes = moved_bytes / static_cast<double>(std::max<size_t>(limit, 3) - 2);
     std::vector<Sample> samples{now};
-    const size_t stretch = changes_.size() / std::max<size_t>(limit - 1, 1) + 1;
-    uint64_t fullest_bytes = 0;
-    for (size_t index = 0; index < changes_.size(); index++) {
-        const Change &change = changes_[index];
+    uint64_t fullest_bytes = live_bytes;
+    moved_bytes = 0;
+    for (const Change &change : changes_) {
         now.first[columns[change.group]] += change.bytes;
         now.second = change.bytes > 0 ? static_cast<int64_t>(change.group) : now.second;
         live_bytes += change.bytes;
-        if (index % stretch == 0) {
-            samples.push_back(now);
+        moved_bytes += std::abs(static_cast<double>(change.bytes));
+        if (const auto count = static_cast<size_t>(moved_bytes / stretch_bytes) + 2;
+            count > samples.size()) {
+            samples.resize(count, now);
             fullest_bytes = live_bytes;
         } else if (live_bytes > fullest_bytes) {
             samples.back() = now;

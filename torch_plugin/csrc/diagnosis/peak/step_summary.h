@@ -15,6 +15,7 @@ class StepSummary {
         Description description;  // without a size, it stands for small blocks of many kinds
         uint64_t start_bytes = 0;
         uint64_t moment_bytes = 0;
+        uint64_t moment_count = 0;
     };
     // The bytes in each column, and the group of the last block made, or -1.
     using Sample = std::pair<std::vector<uint64_t>, int64_t>;
@@ -33,6 +34,7 @@ class StepSummary {
     // The step's peak, were each group's blocks scaled by its factor.
     double peak_if_scaled(const std::vector<double> &factors) const;
     // The fullest moment of each of at most `limit` stretches, with each group in its column.
+    // Equal bytes come and go in each stretch, so that a few huge tensors get their width.
     std::vector<Sample> profile(const std::vector<size_t> &columns, size_t column_count,
                                 size_t limit) const;
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,13 +13,17 @@ from treering.diagnosis.peak import remedies
 from treering.diagnosis.peak.categories import category_of, phase_of, without_false_gradients
 from treering.diagnosis.peak.facts import Group, Model, Trait
 from treering.diagnosis.peak.step import Step, total_bytes
-from treering.reports.peak import CATEGORIES, MOST_TENSORS, Part, Phase, Place, Profile, Tensor
+from treering.reports.peak import CATEGORIES, Family, Part, Phase, Place, Profile, Tensor
 
 if TYPE_CHECKING:
     from treering.plugin.shim import StepSummary
 
 LineOf = Callable[[int], tuple[str, int, str]]
 
+_MOST_TENSORS = 20
+_MOST_FAMILIES = 10
+_LEAST_SHARE_OF_ALIKE = 0.05
+_OF_THE_MODEL = ("parameters", "gradients", "optimizer_state")
 _MOST_PARTS = 500
 _MOST_SAMPLES = 240
 _LONGEST_SOURCE = 300
@@ -58,6 +63,7 @@ class Anatomy(NamedTuple):
     phase: Phase | None
     focus: Focus
     tensors: list[Tensor]
+    families: list[Family]
     parts: list[Part]
     savings: list[tuple[remedies.Option, int]]
     profile: Profile
@@ -65,17 +71,30 @@ class Anatomy(NamedTuple):
     """The one that was refused."""
 
 
+def _path(model: Model, module_id: int, kind: str | None, holder: int) -> str | None:
+    if holder in model.paths:
+        return model.paths[holder][1]
+    known_kind, path = model.paths.get(module_id, ("", ""))
+    return path if known_kind == kind else None if kind == _GENERATED_MODULE else kind
+
+
 def _group(fields: tuple[Any, ...], model: Model) -> Group:
-    live_bytes, size_bytes, traits, site, module_id, kind, operation, call, dtype, shape = fields
+    live_bytes, live_count, size_bytes, traits, site, module_id, kind, holder, *rest = fields
+    operation, call, dtype, shape = rest
     if module_id and not traits & Trait.IN_BACKWARD:  # It carries on from a module's result.
         traits |= Trait.IN_MODULE
+    if traits & Trait.IN_GATHERING:
+        operation = "all-gather"
+    elif traits & Trait.IN_REDUCTION:
+        operation = "gradient reduction"
     return Group(
         live_bytes=live_bytes,
+        live_count=live_count,
         size_bytes=size_bytes,
         traits=traits,
         site=site,
         module_id=module_id,
-        module=model.paths.get((module_id, kind), None if kind == _GENERATED_MODULE else kind),
+        module=_path(model, module_id, kind, holder),
         operation=operation or "",
         call=call or "",
         dtype=dtype and _DTYPES.get(dtype, dtype.lower()),
@@ -101,11 +120,46 @@ def _tensor(group: Group, line_of: LineOf) -> Tensor:
 def _largest_tensors(live: list[Group], line_of: LineOf) -> list[Tensor]:
     tensors: list[Tensor] = []
     for group in sorted(live, key=lambda group: -group.size_bytes):
-        if len(tensors) == MOST_TENSORS or not group.size_bytes:
+        if len(tensors) == _MOST_TENSORS or not group.size_bytes:
             break
-        count = min(group.live_bytes // group.size_bytes, MOST_TENSORS - len(tensors))
+        count = min(group.live_count, _MOST_TENSORS - len(tensors))
         tensors += (_tensor(group, line_of) for _ in range(count))
     return tensors
+
+
+def _common_module(groups: list[Group]) -> str | None:
+    """With * where their paths differ."""
+    paths = {tuple((group.module or "").split(".")) for group in groups}
+    if len(set(map(len, paths))) > 1:
+        return None
+    names = [name[0] if len(set(name)) == 1 else "*" for name in zip(*paths, strict=True)]
+    return None if set(names) == {"*"} else ".".join(names) or None
+
+
+def _families(live: list[Group], line_of: LineOf) -> list[Family]:
+    """One for each category and line. A pass's tensors that are alike stand apart, if notable."""
+    alike: dict[object, list[Group]] = defaultdict(list)
+    for group in live:
+        kind = group.size_bytes, group.shape, group.dtype, group.operation
+        alike[group.category, group.site, kind].append(group)
+    least_bytes = total_bytes(live) * _LEAST_SHARE_OF_ALIKE
+    line_of = functools.cache(line_of)
+    families: dict[object, list[Group]] = defaultdict(list)
+    for key, groups in alike.items():
+        first = groups[0]
+        is_notable = first.size_bytes and total_bytes(groups) >= least_bytes
+        stands_apart = is_notable and first.category not in _OF_THE_MODEL
+        families[key if stands_apart else (first.category, line_of(first.site))] += groups
+    found = []
+    for groups in sorted(families.values(), key=total_bytes, reverse=True)[:_MOST_FAMILIES]:
+        largest = _tensor(max(groups, key=lambda group: group.size_bytes), line_of)
+        largest["module"] = _common_module(groups)
+        if len({group.operation for group in groups if group.size_bytes}) > 1:
+            largest["operation"] = None
+        count = sum(group.live_count for group in groups)
+        if largest["bytes"]:
+            found.append(Family(bytes=total_bytes(groups), count=count, largest=largest))
+    return found
 
 
 def _parts(live: list[Group]) -> list[Part]:
@@ -130,7 +184,7 @@ def _home(groups: set[Group]) -> str:
             sizes[".".join(names[: depth + 1])] += group.live_bytes
     all_bytes = total_bytes(groups)
     home = max((path for path in sizes if 2 * sizes[path] > all_bytes), key=len, default="")
-    return "" if home == "*" else home
+    return home.removesuffix("*").removesuffix(".")
 
 
 def _focus(step: Step, categories: dict[str, int]) -> Focus:
@@ -168,6 +222,7 @@ def dissect(summary: StepSummary, model: Model, line_of: LineOf, *, is_finished:
         phase=phase_of(newest.traits) if newest else None,
         focus=_focus(step, categories),
         tensors=_largest_tensors(live, line_of),
+        families=_families(live, line_of),
         parts=_parts(live),
         savings=[(each, step.peak_bytes - each.peak_bytes) for each in remedies.remedies(step)],
         profile=_profile(summary, groups),

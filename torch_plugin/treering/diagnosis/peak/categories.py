@@ -5,11 +5,12 @@ from treering.reports.peak import Category, Phase
 
 # The first that matches decides.
 _BY_HOLDER: list[tuple[int, Category]] = [
+    (Trait.IN_GATHERING, "temporaries"),  # Only its shard is a rank's own.
     (Trait.PARAMETER, "parameters"),
     (Trait.OPTIMIZER_STATE, "optimizer_state"),
-    (Trait.GRADIENT | Trait.IN_REDUCTION, "gradients"),
+    (Trait.GRADIENT, "gradients"),
     (Trait.BUFFER, "other"),
-    (Trait.IN_GATHERING | Trait.IN_CONSTRUCTION, "parameters"),
+    (Trait.IN_CONSTRUCTION, "parameters"),
     (Trait.IN_POOL, "graph_pools"),
     (Trait.SCRATCH, "workspaces"),
 ]
@@ -41,6 +42,11 @@ def category_of(traits: int, call: str) -> Category:
     for wanted, category in _BY_HOLDER:
         if traits & wanted:
             return category
+    if traits & Trait.IN_REDUCTION:  # FSDP's buffers come and go, and DDP's buckets stay.
+        is_passing = traits & Trait.IN_BACKWARD or (
+            traits & Trait.THIS_STEP and traits & Trait.FREED
+        )
+        return "temporaries" if is_passing else "workspaces"
     if traits & Trait.TRAINABLE and not traits & _IN_A_PASS:  # No module or optimizer has it.
         return "parameters"
     if _is_kept_for_backward(traits):
@@ -54,14 +60,15 @@ def category_of(traits: int, call: str) -> Category:
 
 
 def without_false_gradients(groups: list[Group]) -> list[Group]:
-    """Reentrant checkpointing makes leaves of a block's inputs, whose gradients soon go."""
-    if any(group.traits & Trait.IN_GATHERING for group in groups):  # So do FSDP's real ones.
-        return groups
+    """Some leaves are not the rank's parameters, and their gradients go during the backward pass:
+    FSDP's gathered copies, and the inputs of a block under reentrant checkpointing."""
     shapes = {None, *(group.shape for group in groups if group.category == "parameters")}
-    mask = Trait.GRADIENT | Trait.FREED_IN_BACKWARD | Trait.IN_REDUCTION
+    is_sharded = any(group.traits & Trait.IN_GATHERING for group in groups)
     return [
         group._replace(category="temporaries")
-        if group.traits & mask == mask ^ Trait.IN_REDUCTION and group.shape not in shapes
+        if group.category == "gradients"
+        and group.traits & Trait.FREED_IN_BACKWARD
+        and (is_sharded or group.shape not in shapes)
         else group
         for group in groups
     ]

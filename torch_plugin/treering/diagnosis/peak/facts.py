@@ -51,12 +51,15 @@ class Group(NamedTuple):
 
     live_bytes: int
     """Of them all, at the moment in question."""
+    live_count: int
     size_bytes: int
-    """Of each. 0 for the group of small blocks that differ in everything but their traits."""
+    """Of each. 0 for a group of small blocks that share only their site and traits."""
     traits: int
     site: int
     module_id: int
+    """Of the module in which they were made, or 0."""
     module: str | None
+    """The path of the one that holds them, or else of that one."""
     operation: str
     """The operator whose kernel wanted the blocks, or ""."""
     call: str
@@ -70,13 +73,16 @@ class Group(NamedTuple):
 class Model:
     """What the job's modules and optimizers were like."""
 
-    paths: dict[tuple[int, str], str] = field(default_factory=dict)
-    """By a module's id and the name of its class, since a dead one's id may pass to another."""
+    paths: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """Each module's class and path, by id. A dead one's id may have passed to another."""
     heads: set[int] = field(default_factory=set)
     """The ids of the layers that give a score for each word of a vocabulary."""
     vocabulary: int = 0
     is_evaluating: bool = False
     """Every module that has parameters is in evaluation mode."""
     has_optimizer: bool = False
+    copies_gradients: bool = False
+    """DistributedDataParallel keeps them apart from its buckets."""
+    limits_workspace: bool = False
     can_fuse: bool = False
     """Every optimizer takes `fused`."""

@@ -1,5 +1,6 @@
 """The job's modules and optimizers: their names, and which blocks they hold."""
 
+import os
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,6 +12,10 @@ from treering.diagnosis.peak.facts import Model, Trait
 from treering.plugin.torch_private.modules import BUFFERS, CHILDREN, PARAMETERS
 from treering.plugin.torch_private.tensors import LOCAL_SHARD
 
+Holdings = list[tuple[int, int]]
+"""The addresses of blocks, each with the id of the module that holds it, or 0."""
+_Member = tuple[str, object, dict[Any, Any]]
+
 _LEAST_PRUNED_OWNERS = 64
 _MOST_PATHS = 1 << 17
 # A vocabulary has many more words than a vector has numbers. A table of positions does not.
@@ -21,7 +26,7 @@ def _values(dictionary: object) -> list[Any]:
     return [value for _, value in objects.items(dictionary)]
 
 
-def _descendants(roots: Iterable[object]) -> Iterator[tuple[str, object, dict[Any, Any]]]:
+def _descendants(roots: Iterable[object]) -> Iterator[_Member]:
     """Each one's path and attributes. A module that is a root and a child too comes as both."""
     pending = [("", root) for root in roots]
     seen: set[int] = set()
@@ -34,18 +39,33 @@ def _descendants(roots: Iterable[object]) -> Iterator[tuple[str, object, dict[An
                 pending.append((f"{path}.{name}" if path else name, child))
 
 
-def _addresses(candidates: Iterable[Any]) -> list[int]:
+def _local_part(tensor: Any) -> Any:
     """A distributed tensor's memory is that of its shard."""
-    plain = torch.Tensor, torch.nn.Parameter
+    is_plain = type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter
+    if is_plain or not tensors.is_tensor(tensor):
+        return tensor
+    shards = (value for name, value in objects.attributes(tensor) if name == LOCAL_SHARD)
+    return next(shards, tensor)
+
+
+def _holdings(held: Iterable[tuple[Any, int]]) -> Holdings:
     return [
-        extent.block_address
-        for each in candidates
-        for extent in tensors.extents(
-            each
-            if type(each) is plain[0] or type(each) is plain[1]
-            else objects.instance_dict(each).get(LOCAL_SHARD, each)
-        )
+        (extent.block_address, holder)
+        for tensor, holder in held
+        for extent in tensors.extents(_local_part(tensor))
     ]
+
+
+def _members(members: list[_Member], kind: str) -> list[tuple[Any, int]]:
+    return [(each, id(module)) for _, module, has in members for each in _values(has.get(kind))]
+
+
+def _state(optimizers: list[Any]) -> Iterator[tuple[Any, Any]]:
+    """Each tensor, after its parameter."""
+    for optimizer in optimizers:
+        for parameter, state in objects.items(objects.instance_dict(optimizer).get("state")):
+            for value in _values(state):
+                yield from ((parameter, each) for each in objects.elements(value) or [value])
 
 
 def _whole_number(attributes: dict[Any, Any], name: str) -> int:
@@ -75,36 +95,43 @@ class Owners:
     def living(self) -> list[Any]:
         return [owner for ref in self._owners.values() if (owner := ref()) is not None]
 
-    def survey(self, owners: list[Any]) -> dict[Trait, list[int]]:
-        """Adds them to the model, and returns the addresses of their blocks."""
+    def survey(self, owners: list[Any]) -> dict[Trait, Holdings]:
+        """Adds them to the model, and returns their blocks."""
         optimizers = [each for each in owners if objects.is_a(each, torch.optim.Optimizer)]
-        roots = [each for each in owners if objects.is_a(each, torch.nn.Module)]
-        members = list(_descendants(roots))
+        members = list(_descendants(filter(modules.is_module, owners)))
         self._name(members)
-        parameters = modules.parameters(roots, optimizers)
-        buffers = [
-            each for _, _, attributes in members for each in _values(attributes.get(BUFFERS))
-        ]
         if optimizers:
             defaults = (objects.instance_dict(each).get("defaults") for each in optimizers)
             self.model.has_optimizer = True
             self.model.can_fuse = all("fused" in dict(objects.items(each)) for each in defaults)
+        self.model.limits_workspace = "CUDNN_CONV_WSCAP_DBG" in os.environ
+        held = [(each, 0) for each in modules.parameters([], optimizers)]
+        parameters = {
+            id(each): (each, holder) for each, holder in held + _members(members, PARAMETERS)
+        }
+        holders = {key: holder for key, (_, holder) in parameters.items()}
         with tensors.undisturbed():
             return {
-                Trait.PARAMETER: _addresses(parameters),
-                Trait.GRADIENT: _addresses(map(tensors.gradient_of, parameters)),
-                Trait.OPTIMIZER_STATE: _addresses(modules.optimizer_state(optimizers)),
-                Trait.BUFFER: _addresses(buffers),
+                Trait.PARAMETER: _holdings(parameters.values()),
+                Trait.GRADIENT: _holdings(
+                    (tensors.gradient_of(each), holder) for each, holder in parameters.values()
+                ),
+                Trait.OPTIMIZER_STATE: _holdings(
+                    (each, holders.get(id(parameter), 0)) for parameter, each in _state(optimizers)
+                ),
+                Trait.BUFFER: _holdings(_members(members, BUFFERS)),
             }
 
-    def _name(self, members: list[tuple[str, object, dict[Any, Any]]]) -> None:
+    def _name(self, members: list[_Member]) -> None:
         model = self.model
         if len(model.paths) > _MOST_PATHS:
             model.paths.clear()
             model.heads.clear()
         for path, module, attributes in members:
-            if path:
-                model.paths[id(module), objects.class_name(type(module))] = path
+            kind = objects.class_name(type(module))
+            if path or model.paths.get(id(module), ("", ""))[0] != kind:
+                model.paths[id(module)] = kind, path or kind
+            model.copies_gradients |= attributes.get("gradient_as_bucket_view") is False
             words = _whole_number(attributes, "num_embeddings")
             if words > _LEAST_WORDS_PER_DIMENSION * _whole_number(attributes, "embedding_dim"):
                 model.vocabulary = max(model.vocabulary, words)

@@ -191,6 +191,8 @@ def _sharding(step: Step) -> Iterator[Option]:
     if step.traits & Trait.IN_REDUCTION and not step.traits & Trait.IN_GATHERING:
         state = step.of("parameters") | step.of("gradients") | step.of("optimizer_state")
         yield Option("sharding", _scaled(step, state, 1 / 2))
+    if step.model.copies_gradients:
+        yield Option("bucket_views", _scaled(step, step.of("gradients"), 0))
 
 
 def _leftovers(step: Step) -> Iterator[Option]:
@@ -208,6 +210,8 @@ def _leftovers(step: Step) -> Iterator[Option]:
 
 
 def _convolution_workspace(step: Step) -> Iterator[Option]:
+    if step.model.limits_workspace:
+        return
     scratch = {group for group in step.of("workspaces") if "convolution" in group.operation}
     passing = {group for group in scratch if group.traits & Trait.FREED}
     yield Option("convolution_workspace", _scaled(step, passing, 0))

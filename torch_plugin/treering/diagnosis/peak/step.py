@@ -69,6 +69,7 @@ class Step:
             group
             for group in passing
             if (group.category == "activations" or group.traits & in_a_pass)
+            and not group.traits & (Trait.IN_GATHERING | Trait.IN_REDUCTION | Trait.GRADIENT)
             and not (
                 group.shape in shapes
                 and (group.operation == "aten::_to_copy" or group.traits & Trait.IN_BACKWARD)

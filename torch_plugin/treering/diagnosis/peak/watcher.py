@@ -64,9 +64,15 @@ class PeakWatcher:
             self._shim.peak.detach()
         self._shim = None
 
-    def note(self, owner: object) -> None:
-        """A module or an optimizer. A new one is read at once: it may not outlive the step."""
-        if self._owners.adopt(owner) and self._shim is not None and self._shim.peak.is_recording():
+    def note(self, owner: object, is_optimizer: bool) -> None:
+        """A new module or optimizer is read at once: it may not outlive the step.
+
+        After an optimizer's step, the gradients are all there, and are about to go.
+        """
+        is_new = self._owners.adopt(owner)
+        if self._shim is None or not self._shim.peak.is_recording():
+            return
+        if is_new or (is_optimizer and self._shim.peak.has_new_peak()):
             self._label([owner])
 
     def tick(self, may_read_objects: Callable[[], bool]) -> None:
@@ -79,8 +85,8 @@ class PeakWatcher:
 
     def _label(self, owners: list[object]) -> None:
         assert self._shim is not None
-        for trait, addresses in self._owners.survey(owners).items():
-            self._shim.peak.label(addresses, trait)
+        for trait, holdings in self._owners.survey(owners).items():
+            self._shim.peak.label(holdings, trait)
 
     def _dissect(self, summary: StepSummary, model: Model, *, is_finished: bool) -> Anatomy:
         assert self._shim is not None

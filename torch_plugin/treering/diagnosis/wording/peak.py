@@ -38,6 +38,7 @@ _REMEDIES = {
     "half_weights": "Convert the model and its inputs to torch.bfloat16",
     "convert_first": "Convert the model to its final dtype before moving it to the device",
     "sharding": "Every rank holds the whole model. Shard it with FSDP, over two GPUs or more",
+    "bucket_views": "Give DistributedDataParallel gradient_as_bucket_view=True",
     "quantised_weights": "Quantise the weights to 8 bits",
     "accumulation": "Halve the batch, and accumulate the gradients of two",
     "smaller_batch": "Halve the batch",
@@ -54,7 +55,7 @@ _PHASES = {
     "backward": "the backward pass",
     "optimizer": "the optimizer's step",
 }
-_MOST_KINDS_OF_TENSOR = 3
+_MOST_FAMILIES = 3
 _NEGLIGIBLE_SHARE = 0.005
 _LEAST_LISTED_SHARE = 0.02
 
@@ -107,6 +108,7 @@ def describe(anatomy: Anatomy | None, all_bytes: int) -> schema.Anatomy:
         categories=categories,
         summary=summary,
         tensors=anatomy.tensors if anatomy else [],
+        families=anatomy.families if anatomy else [],
         remedies=[_remedy(option, saved_bytes, is_refused) for option, saved_bytes in savings],
     )
 
@@ -138,52 +140,35 @@ def made_of(categories: Mapping[str, int]) -> str:
     )
 
 
-def layout(tensor: schema.Tensor) -> str:
+def _layout(tensor: schema.Tensor) -> str:
     """`float32[8, 2048]`, or as much of it as is known."""
     return f"{tensor['dtype'] or ''}{'' if tensor['shape'] is None else tensor['shape']}"
 
 
-def _origin(tensor: schema.Tensor, module: str | None) -> str:
+def _origin(tensor: schema.Tensor) -> str:
     words = [f"from {tensor['operation']}"] if tensor["operation"] else []
-    if module:
+    if module := tensor["module"]:
         words.append(f"in module {module}" if module[0].isdigit() else f"in {module}")
     if site := tensor["site"]:
         words.append(f"at {os.path.basename(site['file'])}:{site['line']}")
     return " ".join(words)
 
 
-def _common_module(tensors: list[schema.Tensor]) -> str:
-    """With * where their paths differ, and "" if they are not alike."""
-    paths = [(tensor["module"] or "").split(".") for tensor in tensors]
-    if len(set(map(len, paths))) > 1:
-        return ""
-    names = [name[0] if len(set(name)) == 1 else "*" for name in zip(*paths, strict=True)]
-    return "" if set(names) == {"*"} else ".".join(names)
+def _family_text(family: schema.Family) -> str:
+    largest, count = family["largest"], family["count"]
+    one = f"{format_size(largest['bytes'])} {_layout(largest)}".strip()
+    if count * largest["bytes"] != family["bytes"]:
+        one = f"{format_size(family['bytes'])} in {count:,} tensors of up to {one}"
+    elif count > 1:
+        one = f"{count:,} x {one}"
+    return f"{one} ({category_name(largest['category'])}) {_origin(largest)}".strip()
 
 
-def _tensor_lines(described: schema.Anatomy, sources: set[str]) -> Iterator[Line]:
-    """Tensors that differ only in their module share a line."""
-    kinds: dict[str, list[schema.Tensor]] = {}
-    for tensor in described["tensors"]:
-        kinds.setdefault(repr({**tensor, "module": None}), []).append(tensor)
-    least_bytes = described["bytes"] * _LEAST_LISTED_SHARE
-    ordered = sorted(kinds.values(), key=lambda alike: -len(alike) * alike[0]["bytes"])
-    notable = [alike for alike in ordered if len(alike) * alike[0]["bytes"] >= least_bytes]
-    for index, alike in enumerate(notable[:_MOST_KINDS_OF_TENSOR]):
-        first = alike[0]
-        # The list of tensors may have been cut in the middle of its smallest kind.
-        is_cut = len(described["tensors"]) == schema.MOST_TENSORS and (
-            first["bytes"] == described["tensors"][-1]["bytes"]
-        )
-        count = f"{len(alike)}{'+' * is_cut} x " if len(alike) > 1 else ""
-        words = (
-            count + format_size(first["bytes"]),
-            layout(first),
-            f"({category_name(first['category'])})",
-            _origin(first, _common_module(alike)),
-        )
-        text = " ".join(filter(None, words))
-        yield Line("" if index else "Largest", text, _new_source(first, sources))
+def _family_lines(described: schema.Anatomy, sources: set[str]) -> Iterator[Line]:
+    for index, family in enumerate(described["families"][:_MOST_FAMILIES]):
+        if index == 0 or family["bytes"] >= described["bytes"] * _LEAST_LISTED_SHARE:
+            source = _new_source(family["largest"], sources)
+            yield Line("" if index else "Largest", _family_text(family), source)
 
 
 def _new_source(tensor: schema.Tensor, shown: set[str]) -> str:
@@ -196,11 +181,11 @@ def _new_source(tensor: schema.Tensor, shown: set[str]) -> str:
 def lines(described: schema.Anatomy, request: schema.Tensor | None = None) -> Iterator[Line]:
     """All but the summary."""
     sources: set[str] = set()
-    if request is not None and (origin := _origin(request, request["module"])):
+    if request is not None and (origin := _origin(request)):
         yield Line("Request", origin, _new_source(request, sources))
     if described["bytes"]:
         yield Line("Made of", made_of(described["categories"]))
-    yield from _tensor_lines(described, sources)
+    yield from _family_lines(described, sources)
     for index, remedy in enumerate(described["remedies"]):
         yield Line("" if index else "To lower it", remedy["text"])
 

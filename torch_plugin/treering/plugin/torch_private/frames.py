@@ -26,6 +26,7 @@ GRADIENT_REDUCTION = [
 PARAMETER_GATHERING = [
     ("/_fsdp_collectives.py", "foreach_all_gather"),
     ("/_fsdp_collectives.py", "foreach_all_gather_copy_out"),
-    ("/_fsdp_param.py", ""),
-    ("/fsdp/_flat_param.py", ""),
+    ("/_fsdp_param.py", "to_sharded_post_forward"),
+    ("/fsdp/_flat_param.py", "pre_unshard"),
+    ("/fsdp/_flat_param.py", "unshard"),
 ]
