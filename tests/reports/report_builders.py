@@ -54,3 +54,42 @@ def save(directory, name, report):
     path = directory / name
     path.write_text(json.dumps(report))
     return path
+
+
+def peak(module="blocks.{}.up", operation="aten::addmm", **fields):
+    """100 MiB of parameters, and 300 MiB of activations in six layers."""
+    site = {"file": "train.py", "line": 41, "function": "train", "source": "loss = model(x)"}
+    parts = [
+        {
+            "bytes": 50 * MIB,
+            "category": "activations",
+            "module": module.replace("{}", str(index)),
+            "operation": operation,
+        }
+        for index in range(6)
+    ]
+    tensors = [{**part, "shape": [25, 1 << 20], "dtype": "float16", "site": site} for part in parts]
+    return {
+        "bytes": 400 * MIB,
+        "generation": 2,
+        "device": 0,
+        "phase": "backward",
+        "categories": {"parameters": 100 * MIB, "activations": 300 * MIB},
+        "unexplained_bytes": 0,
+        "summary": "Activations take most.",
+        "tensors": tensors,
+        "families": [{"bytes": 300 * MIB, "count": 6, "largest": tensors[0]}],
+        "parts": [
+            *parts,
+            {"bytes": 100 * MIB, "category": "parameters", "module": None, "operation": None},
+        ],
+        "sites": [{**site, "live_bytes": 300 * MIB}],
+        "remedies": [{"kind": "checkpointing", "saved_bytes": 200 * MIB, "text": "Checkpoint."}],
+        "advice": "Activations take most. Checkpoint.",
+        "profile": {
+            "categories": {"parameters": [100 * MIB] * 3, "activations": [0, 300 * MIB, 0]},
+            "phases": ["", "forward", "backward"],
+        },
+        "refusal": None,
+        **fields,
+    }

@@ -6,7 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from report_builders import healthy, leaking, save, timeline
+from report_builders import healthy, leaking, peak, save, timeline
 
 from treering import cli
 from treering.render import notebook
@@ -96,3 +96,38 @@ def test_a_notebook_shows_the_page_once(monkeypatch, capsys):
     assert "<h2>Leak: 2.0 MiB per step" in shown[0]["text/html"]
     assert capsys.readouterr().err == ""
     assert json.loads(json.dumps(report)) == leaking()
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_the_peak_is_drawn_over_its_step_and_as_a_flame_graph(open_page, width):
+    page = open_page(healthy(verdict="inconclusive", peak=peak()), width=width)
+    assert page.locator("h2").first.inner_text().startswith("The peak is in step 2")
+    assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+    bars = {bar.inner_text(): bar.bounding_box()["width"] for bar in page.locator(".bar").all()}
+    whole = bars.pop("the peak 400.0 MiB")
+    assert {name: round(4 * size / whole, 1) for name, size in bars.items()} == {
+        "activations 300.0 MiB": 3,
+        "blocks.0\N{EN DASH}5.up 300.0 MiB": 3,
+        "aten::addmm 300.0 MiB": 3,
+        "parameters 100.0 MiB": 1,
+    }
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_the_names_of_modules_and_operations_stay_text(open_page):
+    name = '"' + HOSTILE.replace(".", "")
+    page = open_page(healthy(peak=peak(module=name, operation=name)))
+    assert page.locator("script").count() == 0
+    assert page.locator(".bar").nth(2).get_attribute("title").startswith(name)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"parts": [], "profile": {"categories": {"other": [1], "new": [1, 2]}, "phases": ["", ""]}},
+        {"parts": [{"bytes": -5, "category": "new", "module": "." * 5000}]},
+        {"bytes": 0, "categories": {}, "families": [{}]},
+    ],
+)
+def test_a_peak_from_another_version_is_still_drawn(write_page, fields):
+    assert "Memory is bounded." in write_page(healthy(peak=peak(**fields))).read_text()

@@ -12,7 +12,7 @@ import sys
 import termios
 
 import pytest
-from report_builders import healthy, leaking, save
+from report_builders import healthy, leaking, peak, save
 from tqdm import tqdm
 
 from treering.base import notices
@@ -139,3 +139,37 @@ def test_a_closed_standard_error_does_not_fail_the_job(monkeypatch, capsys):
     sys.stderr.close()
     terminal.print_report(leaking())
     assert capsys.readouterr().out == ""
+
+
+def test_a_run_too_short_to_judge_leads_with_its_peak():
+    report = healthy(verdict="inconclusive", summary="Too few steps.", peak=peak(), simulated=False)
+    assert terminal.as_text(report).splitlines() == [
+        "treering: The peak is in step 2, during the backward pass. Activations take most.",
+        "  Peak           400.0 MiB requested, 402.0 MiB reserved by treering (99.5% used)",
+        "  Made of        activations 300.0 MiB, parameters 100.0 MiB",
+        "  Largest        6 x 50.0 MiB float16[25, 1048576] (activations) from aten::addmm in "
+        "blocks.0.up at train.py:41",
+        "                   loss = model(x)",
+        "  To lower it    Checkpoint.",
+        "  Leaks          inconclusive. Too few steps.",
+    ]
+
+
+def test_a_leak_gets_no_advice_about_its_peak():
+    text = terminal.as_text(leaking(peak=peak()))
+    assert "Made of" in text
+    assert "Checkpoint" not in text
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"bytes_per_second": 4096}, "Leak: 4.0 KiB per second"),
+        ({"kind": "buildup", "releases": 0}, "and still held."),
+        ({"kind": "buildup", "releases": 1}, "and then released."),
+    ],
+)
+def test_a_headline_says_only_what_happened(fields, words):
+    report = leaking()
+    report["findings"][0].update(fields)
+    assert words in terminal.as_text(report).splitlines()[0]

@@ -1,4 +1,4 @@
-"""Jobs whose peaks are made in different ways. `peaks.py NAME fixed` follows the first remedy."""
+"""Jobs with different kinds of peak. `peaks.py NAME fixed` follows one of its remedies."""
 
 import contextlib
 import json
@@ -95,10 +95,6 @@ def tower(**checkpointing):
         checkpointing = {"use_reentrant": False}
     model, x = Tower(**checkpointing).to("cuda"), data(16, 512, 256)
     train(model, lambda _: model(x * model.blocks[0].norm.weight).sum())
-
-
-def checkpointed():
-    tower(use_reentrant=False)
 
 
 def reentrant():

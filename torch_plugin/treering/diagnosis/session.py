@@ -121,7 +121,7 @@ class Session:
             self._cutoff.note_optimizer_step(subject)
         if signal is Signal.OPTIMIZER or objects.is_a(subject, torch.nn.Module):
             with self._guard(missing.MEASURING):
-                self._peak.note(subject, signal is Signal.OPTIMIZER)
+                self._peak.note(subject)
 
     def _on_allocations(self, *heard: Any) -> tuple[int, bool] | None:
         """Does not wait, since the job may have been interrupted while it holds anything."""

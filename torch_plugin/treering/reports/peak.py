@@ -25,6 +25,12 @@ class Place(TypedDict):
     source: str
 
 
+class Line(Place):
+    """What a line's blocks came to."""
+
+    live_bytes: int
+
+
 class Tensor(TypedDict):
     """One block of memory. What cannot be known is None."""
 
@@ -104,5 +110,7 @@ class Peak(Anatomy):
     """The summary, then the texts of the remedies."""
     parts: list[Part]
     """Largest first. They add up to `bytes`."""
+    sites: list[Line]
+    """The thirty that held the most."""
     profile: Profile | None
     refusal: Refusal | None

@@ -31,8 +31,8 @@ py::list groups_of(const StepSummary &step) {
     };
     py::list groups;
     for (const auto &[each, start_bytes, moment_bytes, moment_count] : step.groups()) {
-        groups.append(py::make_tuple(moment_bytes, moment_count, each.size_bytes, each.traits, each.site,
-                                     each.module.id, text(each.module.kind), each.holder,
+        groups.append(py::make_tuple(moment_bytes, moment_count, each.size_bytes, each.traits,
+                                     each.site, each.module.id, text(each.module.kind), each.holder,
                                      text(each.operation), text(each.call), text(each.shape.dtype),
                                      sizes_of(each.shape)));
     }

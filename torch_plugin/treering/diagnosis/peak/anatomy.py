@@ -7,23 +7,25 @@ import linecache
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from treering.diagnosis.peak import remedies
 from treering.diagnosis.peak.categories import category_of, phase_of, without_false_gradients
 from treering.diagnosis.peak.facts import Group, Model, Trait
 from treering.diagnosis.peak.step import Step, total_bytes
-from treering.reports.peak import CATEGORIES, Family, Part, Phase, Place, Profile, Tensor
+from treering.reports.peak import CATEGORIES, Family, Line, Part, Phase, Place, Profile, Tensor
 
 if TYPE_CHECKING:
     from treering.plugin.shim import StepSummary
 
 LineOf = Callable[[int], tuple[str, int, str]]
+Moment = Literal["finished_step", "unfinished_step", "refusal"]
 
 _MOST_TENSORS = 20
 _MOST_FAMILIES = 10
 _LEAST_SHARE_OF_ALIKE = 0.05
 _OF_THE_MODEL = ("parameters", "gradients", "optimizer_state")
+_MOST_SITES = 30
 _MOST_PARTS = 500
 _MOST_SAMPLES = 240
 _LONGEST_SOURCE = 300
@@ -65,6 +67,7 @@ class Anatomy(NamedTuple):
     tensors: list[Tensor]
     families: list[Family]
     parts: list[Part]
+    sites: list[Line]
     savings: list[tuple[remedies.Option, int]]
     profile: Profile
     request: Tensor | None
@@ -78,11 +81,13 @@ def _path(model: Model, module_id: int, kind: str | None, holder: int) -> str | 
     return path if known_kind == kind else None if kind == _GENERATED_MODULE else kind
 
 
-def _group(fields: tuple[Any, ...], model: Model) -> Group:
+def _group(fields: tuple[Any, ...], model: Model, is_refusal: bool) -> Group:
     live_bytes, live_count, size_bytes, traits, site, module_id, kind, holder, *rest = fields
     operation, call, dtype, shape = rest
     if module_id and not traits & Trait.IN_BACKWARD:  # It carries on from a module's result.
         traits |= Trait.IN_MODULE
+    if is_refusal and live_bytes:  # Only the exception has freed it.
+        traits &= ~(Trait.FREED | Trait.FREED_IN_BACKWARD)
     if traits & Trait.IN_GATHERING:
         operation = "all-gather"
     elif traits & Trait.IN_REDUCTION:
@@ -103,9 +108,21 @@ def _group(fields: tuple[Any, ...], model: Model) -> Group:
     )
 
 
+def _place(file: str, line: int, function: str) -> Place:
+    source = linecache.getline(file, line).strip()[:_LONGEST_SOURCE]
+    return Place(file=file, line=line, function=function, source=source)
+
+
+def _sites(live: list[Group], line_of: LineOf) -> list[Line]:
+    sizes = Counter[tuple[str, int, str]]()
+    for group in live:
+        if (line := line_of(group.site))[1]:
+            sizes[line] += group.live_bytes
+    return [{**_place(*line), "live_bytes": size} for line, size in sizes.most_common(_MOST_SITES)]
+
+
 def _tensor(group: Group, line_of: LineOf) -> Tensor:
     file, line, function = line_of(group.site)
-    source = linecache.getline(file, line).strip()[:_LONGEST_SOURCE]
     return Tensor(
         bytes=group.size_bytes,
         shape=None if group.shape is None else list(group.shape),
@@ -113,13 +130,15 @@ def _tensor(group: Group, line_of: LineOf) -> Tensor:
         category=group.category,
         module=group.module,
         operation=group.operation or None,
-        site=Place(file=file, line=line, function=function, source=source) if line else None,
+        site=_place(file, line, function) if line else None,
     )
 
 
 def _largest_tensors(live: list[Group], line_of: LineOf) -> list[Tensor]:
     tensors: list[Tensor] = []
-    for group in sorted(live, key=lambda group: -group.size_bytes):
+    for group in sorted(
+        live, key=lambda each: (-each.size_bytes, each.category, each.module or "", each.site)
+    ):
         if len(tensors) == _MOST_TENSORS or not group.size_bytes:
             break
         count = min(group.live_count, _MOST_TENSORS - len(tensors))
@@ -133,7 +152,9 @@ def _common_module(groups: list[Group]) -> str | None:
     if len(set(map(len, paths))) > 1:
         return None
     names = [name[0] if len(set(name)) == 1 else "*" for name in zip(*paths, strict=True)]
-    return None if set(names) == {"*"} else ".".join(names) or None
+    while names[-2:] == ["*", "*"]:
+        names.pop()
+    return None if names == ["*"] else ".".join(names) or None
 
 
 def _families(live: list[Group], line_of: LineOf) -> list[Family]:
@@ -143,7 +164,6 @@ def _families(live: list[Group], line_of: LineOf) -> list[Family]:
         kind = group.size_bytes, group.shape, group.dtype, group.operation
         alike[group.category, group.site, kind].append(group)
     least_bytes = total_bytes(live) * _LEAST_SHARE_OF_ALIKE
-    line_of = functools.cache(line_of)
     families: dict[object, list[Group]] = defaultdict(list)
     for key, groups in alike.items():
         first = groups[0]
@@ -211,9 +231,11 @@ def _profile(summary: StepSummary, groups: list[Group]) -> Profile:
     )
 
 
-def dissect(summary: StepSummary, model: Model, line_of: LineOf, *, is_finished: bool) -> Anatomy:
-    groups = without_false_gradients([_group(fields, model) for fields in summary.groups()])
-    step = Step(groups, model, summary.peak_if_scaled, is_finished=is_finished)
+def dissect(summary: StepSummary, model: Model, line_of: LineOf, moment: Moment) -> Anatomy:
+    is_refusal = moment == "refusal"
+    groups = without_false_gradients([_group(each, model, is_refusal) for each in summary.groups()])
+    step = Step(groups, model, summary.peak_if_scaled, is_finished=moment == "finished_step")
+    line_of = functools.cache(line_of)
     live = [group for group in groups if group.live_bytes]
     categories: dict[str, int] = {name: total_bytes(step.of(name)) for name in CATEGORIES}
     newest = groups[index] if (index := summary.newest_group()) >= 0 else None
@@ -224,7 +246,8 @@ def dissect(summary: StepSummary, model: Model, line_of: LineOf, *, is_finished:
         tensors=_largest_tensors(live, line_of),
         families=_families(live, line_of),
         parts=_parts(live),
+        sites=_sites(live, line_of),
         savings=[(each, step.peak_bytes - each.peak_bytes) for each in remedies.remedies(step)],
         profile=_profile(summary, groups),
-        request=_tensor(newest, line_of) if newest and newest.traits & Trait.REFUSED else None,
+        request=_tensor(newest, line_of) if newest and is_refusal else None,
     )

@@ -46,7 +46,18 @@ def _needs_no_graph(step: Step) -> bool:
     return not step.traits & Trait.IN_BACKWARD and (step.model.is_evaluating or has_shown_it)
 
 
+def _is_chunked(step: Step) -> bool:
+    """The logits have far fewer rows than any batch of tokens that was looked up."""
+    lookups = [g.shape for g in step.from_inputs if g.call == "aten::embedding" and g.shape]
+    batch = max((shape[0] for shape in lookups), default=0)
+    tokens = min((math.prod(shape[:-1]) for shape in lookups if shape[0] == batch), default=0)
+    rows = [math.prod(group.shape[:-1]) for group in step.logits if group.shape]
+    return bool(rows) and 2 * max(rows) <= tokens
+
+
 def _logits(step: Step) -> Iterator[Option]:
+    if _is_chunked(step):
+        return
     if step.losses or (_trains(step) and not _needs_no_graph(step)):
         yield Option("chunked_loss", _scaled(step, step.logits, 1 / LOSS_CHUNKS))
     else:
@@ -180,7 +191,8 @@ def _loading(step: Step) -> Iterator[Option]:
         return
     singles = {group for group in step.of("parameters") if group.dtype == "float32"}
     if any(group.traits & Trait.HALF_PRECISION for group in step.of("parameters")):
-        converted = {group for group in singles if group.traits & Trait.FREED}
+        is_cut_short = step.traits & Trait.REFUSED
+        converted = {group for group in singles if is_cut_short or group.traits & Trait.FREED}
         yield Option("convert_first", _scaled(step, converted, 0))
     else:
         refused = {group for group in step.of("parameters") if group.traits & Trait.REFUSED}

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from treering.base import core
-from treering.diagnosis.peak.anatomy import Anatomy, dissect
+from treering.diagnosis.introspect import modules
+from treering.diagnosis.peak.anatomy import Anatomy, Moment, dissect
 from treering.diagnosis.peak.facts import Model, Trait
 from treering.diagnosis.peak.owners import Owners
 from treering.plugin.shim import Shim, StepSummary
@@ -64,7 +65,7 @@ class PeakWatcher:
             self._shim.peak.detach()
         self._shim = None
 
-    def note(self, owner: object, is_optimizer: bool) -> None:
+    def note(self, owner: object) -> None:
         """A new module or optimizer is read at once: it may not outlive the step.
 
         After an optimizer's step, the gradients are all there, and are about to go.
@@ -72,7 +73,7 @@ class PeakWatcher:
         is_new = self._owners.adopt(owner)
         if self._shim is None or not self._shim.peak.is_recording():
             return
-        if is_new or (is_optimizer and self._shim.peak.has_new_peak()):
+        if is_new or (not modules.is_module(owner) and self._shim.peak.has_new_peak()):
             self._label([owner])
 
     def tick(self, may_read_objects: Callable[[], bool]) -> None:
@@ -88,10 +89,10 @@ class PeakWatcher:
         for trait, holdings in self._owners.survey(owners).items():
             self._shim.peak.label(holdings, trait)
 
-    def _dissect(self, summary: StepSummary, model: Model, *, is_finished: bool) -> Anatomy:
+    def _dissect(self, summary: StepSummary, model: Model, moment: Moment) -> Anatomy:
         assert self._shim is not None
         describe = self._shim.describe_site
-        return dissect(summary, model, lambda site: describe(site)[0], is_finished=is_finished)
+        return dissect(summary, model, lambda site: describe(site)[0], moment)
 
     def explain_refusal(self, may_read_objects: bool) -> Anatomy | None:
         """The moment at which the last request failed."""
@@ -99,7 +100,7 @@ class PeakWatcher:
         if self._shim is not None:
             self._label(self._owners.living() if may_read_objects else [])
             if summary := self._shim.peak.take_refusal()[1]:
-                self.refusal = self._dissect(summary, self._owners.model, is_finished=False)
+                self.refusal = self._dissect(summary, self._owners.model, "refusal")
         return self.refusal
 
     def sighting(self, device: int, *, may_read_objects: bool) -> Sighting:
@@ -114,7 +115,7 @@ class PeakWatcher:
         if summary is None:
             return Sighting(generations_ago, None)
         if self._dissected is None or self._dissected[0] is not summary:
-            is_finished = not is_under_way and self.refusal is None
+            moment: Moment = "unfinished_step" if is_under_way or self.refusal else "finished_step"
             model = self._owners.model if is_under_way else self._model_at_peak
-            self._dissected = summary, self._dissect(summary, model, is_finished=is_finished)
+            self._dissected = summary, self._dissect(summary, model, moment)
         return Sighting(generations_ago, self._dissected[1])

@@ -59,6 +59,7 @@ def add_peak(report: schema.Report, watcher: PeakWatcher, *, may_read_objects: b
         "unexplained_bytes": unexplained_bytes,
         "advice": wording.advice(described),
         "parts": sorted(parts, key=lambda part: -part["bytes"]),
+        "sites": anatomy.sites if anatomy else [],
         "profile": anatomy.profile if anatomy else None,
         "refusal": wording.refusal(watcher.refusal),
     }

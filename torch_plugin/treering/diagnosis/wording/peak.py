@@ -42,7 +42,7 @@ _REMEDIES = {
     "quantised_weights": "Quantise the weights to 8 bits",
     "accumulation": "Halve the batch, and accumulate the gradients of two",
     "smaller_batch": "Halve the batch",
-    "smaller_inputs": "The batch is 1 already: halve the length or area of the input",
+    "smaller_inputs": "Halve the length or area of the input",
     "fused_optimizer": "Give the optimizer fused=True, so that its step makes no copies",
     "no_foreach": "Give the optimizer foreach=False, so that its step copies one tensor at a time",
     "small_optimizer_state": "Use an optimizer with 8-bit state, from torchao or bitsandbytes",
