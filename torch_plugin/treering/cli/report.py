@@ -7,8 +7,9 @@ from pathlib import Path
 from treering.base import notices, outputs
 from treering.base.errors import TreeringError
 from treering.cli.parser import Parser
-from treering.render import ranks, terminal
+from treering.render import difference, ranks, terminal
 from treering.reports import reading
+from treering.reports.schema import Report
 
 
 def _write_page(members: Sequence[ranks.Member], path: Path) -> None:
@@ -24,6 +25,17 @@ def _write_page(members: Sequence[ranks.Member], path: Path) -> None:
     notices.print_notice(f"wrote {path}")
 
 
+def _fullest(path: Path) -> Report:
+    """Of a job's ranks, the one that would run out of memory first."""
+    reports = map(reading.load, reading.find([path]))
+    return max(reports, key=lambda report: report["memory"]["peak_requested_bytes"])
+
+
+def _show_difference(before: Report, after: Report) -> None:
+    title = terminal.title(before["simulated"] or after["simulated"])
+    terminal.print_sections(title, difference.sections(before, after), sys.stdout)
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "report",
@@ -31,8 +43,16 @@ def main(arguments: Sequence[str]) -> int:
         "Needs neither a GPU nor PyTorch.",
     )
     parser.add_argument("--html", metavar="FILE", type=Path, help="also write one offline page")
+    parser.add_argument(
+        "--diff", action="store_true", help="show what changed from the first of two to the second"
+    )
     parser.add_argument("reports", metavar="REPORT", type=Path, nargs="+", help="a JSON report")
     parsed = parser.read(arguments)
+    if parsed.diff:
+        if len(parsed.reports) != 2 or parsed.html is not None:
+            parser.error("--diff takes two reports, and writes no page")
+        _show_difference(*map(_fullest, parsed.reports))
+        return 0
     files = reading.find(parsed.reports)
     if parsed.html is not None:
         if parsed.html.suffix == ".json":  # as in `--html r.rank*.json`, with the page left out
