@@ -68,13 +68,15 @@ def test_links_lead_somewhere():
 
 def test_the_flags_and_targets_that_any_page_names_exist(run_treering):
     manual = "\n".join(page.read_text() for page in PAGES)
-    mentions = re.findall(r"treering (run|fit|report|replay|doctor|build)((?: --[^\s`]+)+)", manual)
+    mentions = re.findall(
+        r"treering (run|fit|top|report|replay|doctor|build)((?: --[^\s`]+)+)", manual
+    )
     helps = {command: run_treering(command, "--help").stdout for command in dict(mentions)}
     flags = {(command, f) for command, words in mentions for f in re.findall(r"--[a-z-]+", words)}
     assert {(command, flag) for command, flag in flags if flag not in helps[command]} == set()
     makefiles = "\n".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("make/*.mk")])
-    targets = set(re.findall(r"^([a-z-]+):", makefiles, re.MULTILINE))
-    assert set(re.findall(r"`make ([a-z-]+)", manual)) - targets == set()
+    targets = set(re.findall(r"^([a-z._-]+):", makefiles, re.MULTILINE))
+    assert set(re.findall(r"`make ([a-z._-]+)", manual)) - targets == set()
 
 
 def test_every_setting_and_field_is_documented():
