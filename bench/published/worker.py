@@ -1,4 +1,4 @@
-"""Runs rows that share a module and a device, each in a fork, and prints a line of JSON for each."""
+"""Runs rows that share a module and a device, each in a fork that prints a line of JSON."""
 
 import importlib
 import json

@@ -189,6 +189,15 @@ def check_buffers_come_out_of_the_device_and_go_back():
     assert torch.cuda.mem_get_info()[0] == free_bytes
 
 
+def check_data_parallel_in_one_process():
+    if RANK == 0:
+        copies = torch.cuda.comm.broadcast(data(0).cuda(), [0, 1, 2])
+        same(torch.cuda.comm.reduce_add(copies, 0), 3 * data(0))
+        model = torch.nn.DataParallel(torch.nn.Linear(4, 4).cuda(), [0, 1, 2])
+        model(torch.ones(6, 4).cuda()).sum().backward()
+        assert model.module.weight.grad.device.index == 0
+
+
 def check_a_collective_is_captured():
     own = torch.zeros(5, device="cuda")
     whole = torch.zeros(5 * SIZE, device="cuda")

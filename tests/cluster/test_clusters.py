@@ -68,6 +68,13 @@ def test_the_largest_job_meets_nobody_and_waits_for_nothing(run_script):
         import datetime, json, os, torch, torch.distributed as dist
         from torch.distributed.elastic.utils import store as barriers
 
+        def error_of(call, *arguments, **keywords):
+            try:
+                call(*arguments, **keywords)
+            except Exception as error:
+                return str(error)
+
+        errors = [error_of(dist.init_process_group, "nccl", rank=1, world_size=2)]
         os.environ["TORCH_DIST_INIT_BARRIER"] = "1"
         dist.init_process_group("nccl", "tcp://127.0.0.1:29500", rank=0, world_size=4096)
         torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).cuda())
@@ -75,18 +82,14 @@ def test_the_largest_job_meets_nobody_and_waits_for_nothing(run_script):
         dist.all_gather_object(objects, "x" * 5000)
         own_store = dist.TCPStore("127.0.0.1", 0, 4096, True, datetime.timedelta(seconds=20))
         barriers.barrier(own_store, 4096, "start")
-        errors = []
-        for wait in (lambda: own_store.get("from rank 1"), lambda: dist.recv_object_list([0], 1)):
-            try:
-                wait()
-            except Exception as error:
-                errors.append(str(error))
+        errors += [error_of(own_store.get, "from rank 1"), error_of(dist.recv_object_list, [0], 1)]
         print(json.dumps([objects == ["x" * 5000] * 4096, torch.cuda.device_count(), errors]))
     """
     gathered, devices, errors = run_script(script, options=["--sim-ranks=4096"]).json
     assert (gathered, devices) == (True, 8)
-    assert "'from rank 1'" in errors[0]
-    assert "only another rank has" in errors[1]
+    assert "use --sim-devices" in errors[0]
+    assert "'from rank 1'" in errors[1]
+    assert "only another rank has" in errors[2]
 
 
 def test_the_variables_are_torchruns_with_eight_ranks_to_a_machine(run_treering):

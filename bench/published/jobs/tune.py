@@ -14,10 +14,14 @@ for unused in (
 ):
     sys.modules[unused] = mock.MagicMock(__version__="0.7.0", NF4Tensor=type("Unused", (), {}))
 
-from torchtune import modules, training  # noqa: E402
-from torchtune.data import padded_collate_packed  # noqa: E402
-from torchtune.models import llama3_2  # noqa: E402
-from torchtune.modules.loss import CEWithChunkedOutputLoss  # noqa: E402
+# Importing it asks what the A100 can do, which would start CUDA before the rows fork.
+with mock.patch.multiple(
+    torch.cuda, is_available=lambda: True, get_device_capability=lambda *_: (8, 0)
+):
+    from torchtune import modules, training
+    from torchtune.data import padded_collate_packed
+    from torchtune.models import llama3_2
+    from torchtune.modules.loss import CEWithChunkedOutputLoss
 
 BATCH, DOCUMENT = 2, 256
 

@@ -4,11 +4,18 @@ Each absent rank is taken to do what this one does. The simulator's NCCL applies
 tensors. These modules apply it to what never reaches NCCL: stores, gloo, groups and checkpoints.
 """
 
-from treering.plugin.torch_private.absent_ranks import checkpoints, groups, stores
+import torch.distributed
+
+from treering.base.errors import TreeringError
 
 
 def stand_in(count: int) -> None:
     """Call it once, before the script uses torch.distributed."""
+    if not torch.distributed.is_available():
+        raise TreeringError("--sim-ranks needs a PyTorch that was built with torch.distributed")
+    # Only here, because a PyTorch without it could not import them.
+    from treering.plugin.torch_private.absent_ranks import checkpoints, groups, stores
+
     checkpoints.stand_in()
     groups.stand_in()
     stores.stand_in(count)

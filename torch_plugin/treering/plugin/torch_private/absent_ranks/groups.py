@@ -12,6 +12,18 @@ from treering.plugin.torch_private.absent_ranks import gloo
 from treering.plugin.torch_private.absent_ranks.wrapping import wrap
 
 
+def _only_as_the_first(
+    original: Callable[..., Any], size: int, rank: int | None, *rest: Any, **keywords: Any
+) -> Any:
+    """Any other would wait for the first to give it NCCL's id."""
+    if rank is not None and rank > 0:
+        raise TreeringError(
+            f"this process is rank {rank} of a group, but --sim-ranks runs only rank 0. For a "
+            "script that starts its own ranks, use --sim-devices in its place"
+        )
+    return original(size, rank, *rest, **keywords)
+
+
 def _split_as_a_new_group(
     _original: Any,
     parent_pg: dist.ProcessGroup | None = None,
@@ -79,6 +91,7 @@ def _unpickle(
 
 
 def stand_in() -> None:
+    wrap(distributed_c10d, "_new_process_group_helper", _only_as_the_first)
     wrap(distributed_c10d, "_get_split_source", lambda *_arguments: None)
     wrap(distributed_c10d, "split_group", _split_as_a_new_group)
     wrap(distributed_c10d, "broadcast_object_list", _broadcast_own_objects)

@@ -8,22 +8,14 @@ from typing import Any
 
 import torch.distributed as dist
 
-from treering.base.errors import TreeringError
 from treering.plugin.torch_private.absent_ranks.wrapping import wrap
 
 # Another thread or process of this rank may still set a key.
 _PATIENCE_SECONDS = 5.0
 
 
-def _store_in_memory(
-    _original: Any, _host: str, _port: int, rank: int, *_rest: Any, **_keywords: Any
-) -> dist.Store:
+def _store_in_memory(*_arguments: Any, **_keywords: Any) -> dist.Store:
     """The script's address may be that of its real cluster, so nothing is opened."""
-    if rank != 0:
-        raise TreeringError(
-            f"this process is rank {rank}, but --sim-ranks runs only rank 0. For a script that "
-            "starts its own ranks, use --sim-devices in its place"
-        )
     return dist.HashStore()
 
 
