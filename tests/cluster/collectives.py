@@ -191,8 +191,8 @@ def check_buffers_come_out_of_the_device_and_go_back():
 
 def check_data_parallel_in_one_process():
     if RANK == 0:
-        copies = torch.cuda.comm.broadcast(data(0).cuda(), [0, 1, 2])
-        same(torch.cuda.comm.reduce_add(copies, 0), 3 * data(0))
+        copies = torch.nn.parallel.comm.broadcast(data(0).cuda(), [0, 1, 2])
+        same(torch.nn.parallel.comm.reduce_add(copies, 0), 3 * data(0))
         model = torch.nn.DataParallel(torch.nn.Linear(4, 4).cuda(), [0, 1, 2])
         model(torch.ones(6, 4).cuda()).sum().backward()
         assert model.module.weight.grad.device.index == 0
