@@ -8,7 +8,7 @@ from pathlib import Path
 
 from treering import simulation
 from treering.base import core
-from treering.gpu_check import judges
+from treering.gpu_check import judges, peaks
 from treering.gpu_check.outcomes import (
     LEFT_OUT,
     Failed,
@@ -166,6 +166,7 @@ STAGES = {
     "losses": Definition(check_losses, 180),
     "off_device": Definition(check_off_device, 120),
     "overreads": Definition(check_overreads, 90),
+    "peaks": Definition(peaks.compare_peaks, 120),
     "costs": Definition(measure_costs, 90),
     "stress": Definition(check_stress, STRESS_S + 60),
     "compatibility": Definition(check_compatibility, 240),
