@@ -26,11 +26,13 @@ def _prepare(arguments: dict[str, object]) -> None:
     chosen = settings.apply(settings.from_arguments(arguments))
     if job.is_first_process() or arguments:
         outputs.check_settings(chosen)
-    if chosen.simulate is not None and not simulation.active():
-        raise TreeringError(
-            "TREERING_SIMULATE is set, but the simulator must be loaded before Python starts: "
-            "use `treering run --simulate`"
-        )
+    for name in ("simulate", "sim_gpu", "sim_ranks"):
+        if getattr(chosen, name) is not None and not simulation.active():
+            definition = settings.DEFINITIONS[name]
+            raise TreeringError(
+                f"{definition.variable} is set, but the simulator must be loaded before Python "
+                f"starts: use `treering run {definition.flag}`"
+            )
     machine.require_cuda_pytorch()
     job.join()
     import torch  # noqa: F401  Under `treering run` this calls install(), which must finish first.
