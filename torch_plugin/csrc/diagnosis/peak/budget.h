@@ -21,15 +21,21 @@ class Budget {
     bool is_ample() const {
         return free_steps_ > 0 || credit_ > kLeastAmpleCredit;
     }
-    // Part of a recording's work goes with the number of live blocks.
-    void count_step(bool was_recorded, size_t live_count) {
-        const double cost = 1 + static_cast<double>(live_count) / kLiveBlocksPerCredit;
-        if (free_steps_ > 0) {
+    // Part of a recording's work goes with the number of live blocks, which a long step dwarfs.
+    void count_recorded_step(size_t live_count, uint64_t event_count) {
+        cost_ = 1 + static_cast<double>(live_count) /
+                        (kLiveBlocksPerCredit + static_cast<double>(event_count));
+        const bool is_cheap = cost_ < kMostCredit - kLeastAmpleCredit;
+        if (free_steps_ == kFreeSteps || (free_steps_ > 0 && is_cheap)) {
             free_steps_--;
         } else {
-            credit_ += was_recorded ? -cost : 1 / (kStepsPerCredit * cost);
-            credit_ = std::clamp(credit_, 0.0, kMostCredit);
+            free_steps_ = 0;
+            credit_ = std::max(credit_ - cost_, 0.0);
         }
+    }
+    void count_other_step() {
+        free_steps_ = std::max(free_steps_ - 1, 0);
+        credit_ = std::min(credit_ + 1 / (kStepsPerCredit * cost_), kMostCredit);
     }
 
   private:
@@ -38,8 +44,12 @@ class Budget {
     static constexpr double kStepsPerCredit = 64;
     static constexpr double kLiveBlocksPerCredit = 4096;
 
-    int free_steps_ = 3;  // set-up, the step that makes optimizer state, and the first that has it
+    // Set-up, the step that makes optimizer state, and the first that has it.
+    static constexpr int kFreeSteps = 3;
+
+    int free_steps_ = kFreeSteps;
     double credit_ = kMostCredit;
+    double cost_ = 1;  // of the last recording
 };
 
 }  // namespace treering::peak

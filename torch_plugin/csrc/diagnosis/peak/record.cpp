@@ -48,31 +48,38 @@ void Record::resume(const LiveBlocks &ledger, uint32_t generation) {
             }
         }
     }
-    begin_step(std::move(live));
+    blocks_ = std::move(live);
+    live_.clear();
+    live_.reserve(blocks_.size());
+    for (size_t index = 0; index < blocks_.size(); index++) {
+        live_[blocks_[index].address] = index;
+    }
+    begin_step();
 }
 
 void Record::end_step() {
     learn_likenesses();
-    std::vector<Block> live;
-    live.reserve(live_.size());
-    for (const Block &block : blocks_) {
+    size_t kept = 0;
+    for (Block &block : blocks_) {
         if (block.died == kNever) {
-            live.emplace_back(block).description.traits &= ~kThisStep;
+            block.description.traits &= ~kThisStep;
+            if (Block &place = blocks_[kept]; &place != &block) {
+                place = block;
+                live_[block.address] = kept;
+            }
+            kept++;
         }
     }
-    begin_step(std::move(live));
+    blocks_.resize(kept);
+    begin_step();
 }
 
-void Record::begin_step(std::vector<Block> live) {
-    blocks_ = std::move(live);
+void Record::begin_step() {
     start_ = now_;
     nodes_at_start_ = nodes_;
     levels_.fill({0, 0, now_});
-    live_.clear();
-    for (size_t index = 0; index < blocks_.size(); index++) {
-        Block &block = blocks_[index];
+    for (Block &block : blocks_) {
         block.born = start_;
-        live_[block.address] = index;
         Level &level = levels_.at(block.device);
         level.peak_bytes = level.live_bytes += block.description.size_bytes;
     }
@@ -86,8 +93,9 @@ void Record::learn_likenesses() {
             made.push_back(&block);
         }
     }
-    std::stable_sort(made.begin(), made.end(), [](const Block *left, const Block *right) {
-        return left->died - left->born > right->died - right->born;
+    std::sort(made.begin(), made.end(), [](const Block *left, const Block *right) {
+        return std::pair(left->died - left->born, left) >
+               std::pair(right->died - right->born, right);
     });
     std::map<Kind, Description> learned;
     for (const Block *block : made) {

@@ -84,7 +84,7 @@ class Record {
   private:
     using Kind = std::pair<uint32_t, uint64_t>;  // a site, and a size or 0 for any
 
-    void begin_step(std::vector<Block> live);
+    void begin_step();
     void learn_likenesses();
 
     std::vector<Block> blocks_;  // in order of birth

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "base/tripwire.h"
 #include "diagnosis/peak/attribution.h"
@@ -92,15 +93,14 @@ class Recorder {
 
     void tick() {
         const std::lock_guard control(control_mutex_);
-        const size_t live_count = date_peaks();
+        date_peaks();
         if (!step_is_open_) {
-            budget_.count_step(false, live_count);
+            budget_.count_other_step();
             return;
         }
         const bool was_late = missed_count_ > 0;
         const bool may_rise = conclude_step() || has_novelty_;
         has_novelty_ = false;
-        budget_.count_step(true, live_count);
         if (recording && may_rise && (was_late || budget_.is_ample())) {
             step_is_open_ = true;
         } else {
@@ -211,20 +211,16 @@ class Recorder {
         return totals;
     }
 
-    // Returns the number of live blocks.
-    size_t date_peaks() {
-        size_t live_count = 0;
+    void date_peaks() {
         for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
             const int index = __builtin_ctzll(rest);
             const treering_turn totals = turn(index);
-            live_count += totals.live_count;
             if (Device &device = devices_.at(index);
                 totals.all_time_peak_bytes > device.peak_bytes) {
                 device.peak_bytes = totals.all_time_peak_bytes;
                 device.peak_generation = treering_ledger_generation(ledger_);
             }
         }
-        return live_count;
     }
 
     // The peak of a step that is open and no longer followed.
@@ -245,7 +241,6 @@ class Recorder {
         stop();
         if (step_is_open_) {
             conclude_step();
-            budget_.count_step(true, 0);
         }
         if (allocator_ != nullptr &&
             treering_add_observer(allocator_, &observe, nullptr) != TREERING_OK) {
@@ -304,6 +299,7 @@ class Recorder {
             device.seen_bytes = std::max(device.seen_bytes, peak_bytes);
         }
         record_.end_step();
+        budget_.count_recorded_step(record_.blocks().size(), event_count_);
         attribution_.end_step();
         refusal_.reset();
         missed_count_ = event_count_ = 0;

@@ -8,6 +8,7 @@ namespace treering::peak {
 namespace {
 
 constexpr size_t kMostDetailedGroups = 4096;
+constexpr uint64_t kLiveRank = uint64_t{1} << 63;
 
 struct ByKey {
     bool operator()(const Description &left, const Description &right) const {
@@ -20,31 +21,33 @@ struct ByKey {
 StepSummary::StepSummary(const Record &record, int device, Time moment,
                          const std::optional<Description> &refused) {
     const Time end = refused ? moment : record.now();
-    std::vector<const Block *> blocks;
-    for (const Block &block : record.blocks()) {
-        if (block.device == device && block.born <= end) {
-            blocks.push_back(&block);
-        }
-    }
-    // Detail goes to those that are live at the moment, and then to the largest.
     const auto is_live = [&](const Block *block) {
         return block->born <= moment && moment < block->died;
     };
-    std::stable_sort(blocks.begin(), blocks.end(), [&](const Block *left, const Block *right) {
-        return std::pair(is_live(left), left->description.size_bytes) >
-               std::pair(is_live(right), right->description.size_bytes);
-    });
+    // Detail goes to those that are live at the moment, and then to the largest.
+    std::vector<std::pair<uint64_t, const Block *>> ranked;
+    for (const Block &block : record.blocks()) {
+        if (block.device == device && block.born <= end) {
+            const uint64_t rank = (is_live(&block) ? kLiveRank : 0) + block.description.size_bytes;
+            ranked.emplace_back(~rank, &block);
+        }
+    }
+    std::sort(ranked.begin(), ranked.end());
 
     std::map<Description, size_t, ByKey> numbers;
+    auto entry = numbers.end();
     changes_.resize(end - record.start());
-    for (const Block *block : blocks) {
+    for (const auto &[rank, block] : ranked) {
         Description description = block->description;
         description.traits = record.traits_of(*block);
         if (groups_.size() >= kMostDetailedGroups && numbers.count(description) == 0) {
             description = {0, description.site, description.traits};
         }
-        const auto [entry, is_new] = numbers.try_emplace(description, groups_.size());
-        Group &group = is_new ? groups_.emplace_back(Group{description}) : groups_[entry->second];
+        if (entry == numbers.end() || entry->first.key() != description.key()) {
+            entry = numbers.try_emplace(description, groups_.size()).first;
+        }
+        Group &group = entry->second == groups_.size() ? groups_.emplace_back(Group{description})
+                                                       : groups_[entry->second];
         const uint64_t size_bytes = block->description.size_bytes;
         const auto change_bytes = static_cast<int64_t>(size_bytes);
         if (is_live(block)) {

@@ -55,6 +55,9 @@ def category_of(traits: int, call: str) -> Category:
     # An optimizer's first step may fail before the optimizer has been seen.
     if phase == "optimizer" and not traits & Trait.FREED and call.startswith(_FILLS):
         return "optimizer_state"
+    # A decoder makes its cache of keys and values anew in each step.
+    if phase == "forward" and not traits & Trait.FREED and call == "aten::cat":
+        return "other"
     is_passing = phase is not None or traits & Trait.FREED
     return "temporaries" if traits & Trait.THIS_STEP and is_passing else "other"
 

@@ -64,6 +64,7 @@ class Step:
         shapes |= {shape[::-1] for shape in shapes}
         in_a_pass = Trait.IN_MODULE | Trait.IN_BACKWARD | Trait.DIFFERENTIABLE
         passing = self.of("activations") | self.of("temporaries") | self.of("graph_pools")
+        passing |= {group for group in self.of("other") if not group.traits & Trait.BUFFER}
         # An activation may happen to have a weight's shape, but no cast of a weight makes it.
         return {
             group
