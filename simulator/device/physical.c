@@ -8,7 +8,6 @@
 typedef struct sim_discard {
     struct sim_discard *next;
     uint64_t start, end, sequence;
-    size_t earlier_accesses;
 } sim_discard;
 
 static sim_pool physicals = {.item_bytes = sizeof(sim_physical)};
@@ -129,9 +128,17 @@ sim_physical *sim_physical_import(int file) {
 
 /* ---- Discarding ---- */
 
-static bool waits_for(const sim_discard *discard, const sim_access *access) {
-    return access->sequence < discard->sequence && access->start < discard->end &&
-           discard->start < access->end;
+/* Pending accesses are listed from the newest, so those from `access` on are all as early. */
+static sim_access *first_in_the_way(const sim_discard *discard, sim_access *access) {
+    while (access && !(access->start < discard->end && discard->start < access->end)) {
+        access = access->next;
+    }
+    return access;
+}
+
+static void wait_for(sim_access *access, sim_discard *discard) {
+    discard->next = access->discards;
+    access->discards = discard;
 }
 
 static void apply(sim_physical *physical, const sim_discard *discard) {
@@ -144,16 +151,13 @@ static void apply(sim_physical *physical, const sim_discard *discard) {
 
 void sim_physical_discard(sim_physical *physical, uint64_t start, uint64_t end) {
     sim_expected_clear(&physical->expected, start, end);
-    sim_discard discard = {physical->discards, start, end, ++sim.sequence, 0};
-    for (const sim_access *access = physical->pending; access; access = access->next) {
-        discard.earlier_accesses += waits_for(&discard, access);
-    }
-    if (discard.earlier_accesses == 0) {
+    sim_discard discard = {.start = start, .end = end, .sequence = ++sim.sequence};
+    sim_access *earlier = first_in_the_way(&discard, physical->pending);
+    if (earlier) {
+        wait_for(earlier, memcpy(sim_allocate_zeroed(sizeof discard), &discard, sizeof discard));
+    } else {
         apply(physical, &discard);
-        return;
     }
-    physical->discards = sim_allocate_zeroed(sizeof discard);
-    *physical->discards = discard;
 }
 
 /* ---- Accesses ---- */
@@ -172,14 +176,15 @@ void sim_access_end(sim_access *access) {
     if (access->next) {
         access->next->previous = access->previous;
     }
-    for (sim_discard **link = &physical->discards; *link;) {
-        sim_discard *discard = *link;
-        if (waits_for(discard, access) && --discard->earlier_accesses == 0) {
-            apply(physical, discard);
-            *link = discard->next;
-            free(discard);
+    while (access->discards) {
+        sim_discard *discard = access->discards;
+        access->discards = discard->next;
+        sim_access *earlier = first_in_the_way(discard, access->next);
+        if (earlier) {
+            wait_for(earlier, discard);
         } else {
-            link = &discard->next;
+            apply(physical, discard);
+            free(discard);
         }
     }
 }

@@ -16,6 +16,7 @@ typedef struct sim_access {
     const struct sim_operation *operation;
     uint64_t start, end; /* Offsets in `physical`. */
     uint64_t sequence;
+    struct sim_discard *discards; /* Those that wait for this access, and then for earlier ones. */
     bool writes;
 } sim_access;
 
@@ -32,7 +33,6 @@ typedef struct sim_physical {
     sim_contents contents;
     sim_expected expected;
     sim_access *pending;
-    struct sim_discard *discards; /* Waiting for earlier pending accesses. */
 
     char *shared_bytes; /* Replaces `contents` when set. */
     sim_region region;
