@@ -4,6 +4,7 @@ A job is given only what its source says about the run. It never sees the figure
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 MIB, GIB, GB = 2**20, 2**30, 10**9
 
@@ -15,7 +16,7 @@ class Row:
     job: str
     """MODULE.FUNCTION in jobs/."""
     gpu: str
-    arguments: dict = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
     allocated: float | None = None
     reserved: float | None = None
     """In bytes, where the source gives them."""
@@ -23,52 +24,52 @@ class Row:
     capacity_gib: int | None = None
 
     @property
-    def key(self):
+    def key(self) -> str:
         return f"{self.source}: {self.name}"
 
 
-def liger(name, job, mib, **arguments):
+def liger(name: str, job: str, mib: float, **arguments: Any) -> Row:
     return Row("Liger-Kernel", name, f"layers.{job}", "A100-80GB", arguments, allocated=mib * MIB)
 
 
-def from_scratch(name, gib, ranks=None, **arguments):
-    figures = {"reserved": gib * GIB, "ranks": ranks}
+def from_scratch(name: str, gib: float, ranks: int | None = None, **arguments: Any) -> Row:
+    figures: dict[str, Any] = {"reserved": gib * GIB, "ranks": ranks}
     return Row("LLMs-from-scratch", name, "gpt2.train", "A100-40GB", arguments, **figures)
 
 
-def memory_optim(name, gb, ranks=None, **arguments):
-    figures = {"reserved": gb * GB, "ranks": ranks}
+def memory_optim(name: str, gb: float, ranks: int | None = None, **arguments: Any) -> Row:
+    figures: dict[str, Any] = {"reserved": gb * GB, "ranks": ranks}
     return Row("pytorch-memory-optim", name, "vit.fine_tune", "A100-40GB", arguments, **figures)
 
 
-def torchtitan(name, gib, ranks, **arguments):
-    figures = {"reserved": gib * GIB, "ranks": ranks, "capacity_gib": 94}
+def torchtitan(name: str, gib: float, ranks: int | None, **arguments: Any) -> Row:
+    figures: dict[str, Any] = {"reserved": gib * GIB, "ranks": ranks, "capacity_gib": 94}
     return Row("torchtitan", name, "titan.train", "H100", arguments, **figures)
 
 
-def torchtune(name, gpu, gib, **arguments):
+def torchtune(name: str, gpu: str, gib: float, /, **arguments: Any) -> Row:
     return Row("torchtune", name, "tune.fine_tune", gpu, arguments, allocated=gib * GIB)
 
 
-def cloud(name, job, allocated_mib, reserved_mib, **arguments):
-    figures = {"allocated": allocated_mib * MIB, "reserved": reserved_mib * MIB}
+def cloud(name: str, job: str, allocated_mib: float, reserved_mib: float, **arguments: Any) -> Row:
+    figures: dict[str, Any] = {"allocated": allocated_mib * MIB, "reserved": reserved_mib * MIB}
     return Row("CloudGPUFit", name, f"inference.{job}", "RTX3090", arguments, **figures)
 
 
-def generation(model, batch, prompt, new, *figures):
+def generation(model: str, batch: int, prompt: int, new: int, *figures: float) -> Row:
     name = f"{model}, batch {batch}, {prompt} + {new} tokens"
     return cloud(name, "generate", *figures, model=model, batch=batch, prompt=prompt, new=new)
 
 
-def images(model, batch, side, *figures):
+def images(model: str, batch: int, side: int, *figures: float) -> Row:
     name = f"{model}, batch {batch}, {side} pixels"
     return cloud(name, "classify", *figures, model=model, batch=batch, side=side)
 
 
-_BF16 = {"stored_mask": False, "fused": True, "bf16": True}
+_BF16: dict[str, Any] = {"stored_mask": False, "fused": True, "bf16": True}
 _FLASH = {**_BF16, "native_layers": True, "flash": True}
 _LARGE = {**_FLASH, "compiled": True, "words": 50304, "batch": 32}
-_3B = {"model": "llama3_2_3b", "length": 4096}
+_3B: dict[str, Any] = {"name": "llama3_2_3b", "length": 4096}
 _CHUNKED = {**_3B, "compiled": True, "chunked": True}
 _IN_BACKWARD = {**_CHUNKED, "checkpointed": True, "in_backward": True}
 

@@ -8,16 +8,19 @@ import re
 import statistics
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from rows import MIB, ROWS
+from rows import MIB, ROWS, Row
 
+Result = dict[str, Any]
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parents[1] / "docs" / "accuracy.md"
 AIMS = {"allocated": 0.01, "reserved": 0.03}
 
 
-def flags_of(row):
+def flags_of(row: Row) -> tuple[str, ...]:
     return (
         f"--sim-gpu={row.gpu}",
         *([f"--simulate={row.capacity_gib}GiB"] if row.capacity_gib else []),
@@ -25,7 +28,7 @@ def flags_of(row):
     )
 
 
-def simulate(rows, folder):
+def simulate(rows: list[Row], folder: Path) -> Iterator[Result]:
     """Yields the result of each row that runs to its end."""
     variables = {
         "PYTHONPATH": str(folder / "packages"),
@@ -34,26 +37,26 @@ def simulate(rows, folder):
         "HF_HUB_OFFLINE": "1",
     }
 
-    def process_of(row):
+    def process_of(row: Row) -> tuple[str, tuple[str, ...]]:
         return row.job.partition(".")[0], flags_of(row)
 
     for (_, flags), together in itertools.groupby(sorted(rows, key=process_of), process_of):
         command = [sys.executable, "-m", "treering", "run", "--allocator=native", *flags]
-        command += [HERE / "worker.py", *(row.key for row in together)]
+        command += [str(HERE / "worker.py"), *(row.key for row in together)]
         with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE) as run:
-            yield from (json.loads(line) for line in run.stdout if line.startswith(b'{"row"'))
+            yield from (json.loads(line) for line in run.stdout or () if line.startswith(b'{"row"'))
 
 
-def errors_of(row, result):
+def errors_of(row: Row, result: Result) -> dict[str, float]:
     return {kind: result[kind] / getattr(row, kind) - 1 for kind in AIMS if getattr(row, kind)}
 
 
-def table(header, lines):
+def table(header: list[str], lines: list[list[str]]) -> str:
     rules = ["---" if index < 2 else "---:" for index in range(len(header))]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in [header, rules, *lines])
 
 
-def lines_of(row, result):
+def lines_of(row: Row, result: Result) -> Iterator[list[str]]:
     for index, (kind, error) in enumerate(errors_of(row, result).items()):
         figures = (f"{size / MIB:,.1f}" for size in (getattr(row, kind), result[kind]))
         shown = f"{100 * error:+.2f}%".replace("-0.00", "+0.00")
@@ -61,7 +64,7 @@ def lines_of(row, result):
         yield [name, kind, *figures, f"**{shown}**" if abs(error) > AIMS[kind] else shown]
 
 
-def summary(results):
+def summary(results: dict[str, Result]) -> str:
     lines = []
     for kind, aim in AIMS.items():
         errors = {r.key: errors_of(r, results[r.key])[kind] for r in ROWS if getattr(r, kind)}
@@ -73,7 +76,7 @@ def summary(results):
     return table(["Peak", "Rows", "Median", "Mean", "Worst too low", "Worst too high"], lines)
 
 
-def tables(results):
+def tables(results: dict[str, Result]) -> dict[str, str]:
     """The page's generated parts, by the names of their markers."""
     parts = {"summary": summary(results)}
     for source, rows in itertools.groupby(ROWS, lambda row: row.source):
@@ -82,7 +85,7 @@ def tables(results):
     return parts
 
 
-def update_page(results):
+def update_page(results: dict[str, Result]) -> None:
     if missing := [row.key for row in ROWS if row.key not in results]:
         sys.exit(f"run these rows first: {'; '.join(missing)}")
     text = PAGE.read_text()
@@ -94,7 +97,7 @@ def update_page(results):
     PAGE.write_text(text)
 
 
-def main():
+def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the rows whose names hold one of these")
     parser.add_argument("--folder", type=Path, default=Path("build/published"))
@@ -103,7 +106,8 @@ def main():
     file = options.folder / "results.json"
     results = json.loads(file.read_text()) if file.exists() else {}
     if options.update_docs:
-        return update_page(results)
+        update_page(results)
+        return None
     words = [word.lower() for word in options.words] or [""]
     waiting = {row.key: row for row in ROWS if any(word in row.key.lower() for word in words)}
     if not waiting:

@@ -6,13 +6,14 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Callable
 
 import torch
 import torch._dynamo  # Or the optimizer of each row would import it again.
-from rows import ROWS
+from rows import ROWS, Row
 
 
-def measure(job, row):
+def measure(job: Callable[..., None], row: Row) -> dict[str, object]:
     if row.ranks:
         torch.cuda.set_device(0)
     job(**row.arguments)
@@ -26,7 +27,7 @@ def measure(job, row):
     }
 
 
-def main(keys):
+def main(keys: list[str]) -> None:
     for row in (row for row in ROWS if row.key in keys):
         module, _, function = row.job.partition(".")
         job = getattr(importlib.import_module(f"jobs.{module}"), function)

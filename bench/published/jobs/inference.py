@@ -5,18 +5,22 @@ import json
 import struct
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor, nn
 
-sys.modules["kernels"] = None  # If it is installed, it is too new for this transformers.
+# If it is installed, it is too new for this transformers.
+sys.modules["kernels"] = None  # type: ignore[assignment]
 import transformers as hf  # noqa: E402
 
 _LLAMA = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22}
 _VIT = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 24}
 _IMAGENET = {"num_labels": 1000}
 _RESNET_18 = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
-MODELS = {
+MODELS: dict[str, tuple[Any, dict[str, Any]]] = {
     "gpt2": (hf.GPT2LMHeadModel, {}),
     "tinyllama-1.1b": (hf.LlamaForCausalLM, {**_LLAMA, "num_key_value_heads": 4}),
     "t5-small": (hf.T5ForConditionalGeneration, {"decoder_start_token_id": 0}),
@@ -27,10 +31,11 @@ MODELS = {
 }
 
 
-def write_zeros(model, path, floats):
+def write_zeros(model: nn.Module, path: Path, floats: tuple[str, int]) -> None:
     """A safetensors file whose data are one hole. Tied weights are stored once."""
     stored = dict(model.named_parameters()) | dict(model.named_buffers())
-    header, end = {"__metadata__": {"format": "pt"}}, 0
+    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
+    end = 0
     for name in sorted(stored.keys() & model.state_dict().keys()):
         tensor = stored[name]
         kind, element_bytes = floats if tensor.is_floating_point() else ("I64", 8)
@@ -43,7 +48,7 @@ def write_zeros(model, path, floats):
         file.truncate(file.tell() + end)
 
 
-def load(name):
+def load(name: str) -> Any:
     torch.backends.cudnn.allow_tf32 = False
     kind, sizes = MODELS[name]
     config = kind.config_class(**sizes)
@@ -56,7 +61,7 @@ def load(name):
     return model.to("cuda", torch.float16).eval()
 
 
-def measure_the_fourth(call, inputs):
+def measure_the_fourth(call: Callable[..., object], inputs: dict[str, Tensor]) -> None:
     """Once a call reserves nothing new, every later one repeats it."""
     for _ in range(4):
         torch.cuda.reset_peak_memory_stats()
@@ -67,17 +72,17 @@ def measure_the_fourth(call, inputs):
             return
 
 
-def generate(model, batch, prompt, new):
-    model = load(model)
-    padding = model.config.eos_token_id
+def generate(model: str, batch: int, prompt: int, new: int) -> None:
+    loaded = load(model)
+    padding = loaded.config.eos_token_id
     options = {"min_new_tokens": new, "max_new_tokens": new, "pad_token_id": padding}
     inputs = {
         "input_ids": torch.randint(3, 30000, (batch, prompt)),
         "attention_mask": torch.ones(batch, prompt, dtype=torch.long),
     }
-    measure_the_fourth(lambda **on_device: model.generate(**on_device, **options), inputs)
+    measure_the_fourth(lambda **on_device: loaded.generate(**on_device, **options), inputs)
 
 
-def classify(model, batch, side):
+def classify(model: str, batch: int, side: int) -> None:
     images = torch.zeros(batch, 3, side, side, dtype=torch.float16)
     measure_the_fourth(load(model), {"pixel_values": images})

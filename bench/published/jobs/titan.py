@@ -1,11 +1,15 @@
 """Llama 3.1 8B as torchtitan trained it in December 2024: FSDP2, selective checkpointing."""
 
+# PyTorch gives the call of a module no type.
+# mypy: disable-error-code="no-any-return"
+
 import collections
 import gc
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn import functional
@@ -17,16 +21,16 @@ BATCH, LENGTH = 2, 8192
 aten = torch.ops.aten
 
 
-def linear(inputs, outputs):
+def linear(inputs: int, outputs: int) -> nn.Linear:
     return nn.Linear(inputs, outputs, bias=False)
 
 
 class Norm(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.gain = nn.Parameter(torch.empty(WIDTH))
 
-    def forward(self, x):
+    def forward(self, x: Tensor) -> Tensor:
         wide = x.float()
         normal = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-5)
         del wide
@@ -34,55 +38,57 @@ class Norm(nn.Module):
         return normal * self.gain
 
 
-def rotate(q, k, angles):
+def rotate(q: Tensor, k: Tensor, angles: Tensor) -> list[Tensor]:
     pairs = [torch.view_as_complex(x.float().unflatten(-1, (-1, 2))) for x in (q, k)]
     turned = [torch.view_as_real(x * angles[:LENGTH, None]).flatten(3) for x in pairs]
     return [x.type_as(q) for x in turned]
 
 
-def for_every_head(x):
+def for_every_head(x: Tensor) -> Tensor:
     return x[:, :, :, None].expand(-1, -1, -1, HEADS // KEY_HEADS, -1).flatten(2, 3)
 
 
 class Attention(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         widths = (WIDTH, KEY_HEADS * HEAD_WIDTH, KEY_HEADS * HEAD_WIDTH, WIDTH)
         self.q, self.k, self.v, self.merge = (linear(WIDTH, width) for width in widths)
 
-    def forward(self, x, angles):
+    def forward(self, x: Tensor, angles: Tensor) -> Tensor:
         q, k, v = [f(x).unflatten(-1, (-1, HEAD_WIDTH)) for f in (self.q, self.k, self.v)]
         q, k = rotate(q, k, angles)
         k, v = for_every_head(k), for_every_head(v)
-        heads = [each.transpose(1, 2) for each in (q, k, v)]
-        mixed = functional.scaled_dot_product_attention(*heads, is_causal=True)
+        q, k, v = (each.transpose(1, 2) for each in (q, k, v))
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         return self.merge(mixed.transpose(1, 2).contiguous().flatten(2))
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.attention = Attention()
         self.gate, self.down = linear(WIDTH, INNER), linear(INNER, WIDTH)
         self.up, self.first_norm, self.second_norm = linear(WIDTH, INNER), Norm(), Norm()
 
-    def expand(self, x):
+    def expand(self, x: Tensor) -> Tensor:
         return self.down(functional.silu(self.gate(x)) * self.up(x))
 
-    def forward(self, x, angles):
+    def forward(self, x: Tensor, angles: Tensor) -> Tensor:
         x = x + self.attention(self.first_norm(x), angles)
         return x + self.expand(self.second_norm(x))
 
 
 class Llama(nn.Module):
-    def __init__(self):
+    angles: Tensor
+
+    def __init__(self) -> None:
         super().__init__()
         self.words = nn.Embedding(WORDS, WIDTH)
         self.register_buffer("angles", torch.empty(LENGTH, HEAD_WIDTH // 2, dtype=torch.complex64))
         self.blocks = nn.ModuleList(Block() for _ in range(LAYERS))
         self.norm, self.head = Norm(), linear(WIDTH, WORDS)
 
-    def forward(self, tokens):
+    def forward(self, tokens: Tensor) -> Tensor:
         x = self.words(tokens)
         for block in self.blocks:
             x = block(x, self.angles)
@@ -90,10 +96,12 @@ class Llama(nn.Module):
         return self.head(x)
 
 
-def keep_attention_and_every_other_product():
-    products = collections.Counter()
+def keep_attention_and_every_other_product() -> Any:
+    products: collections.Counter[bool] = collections.Counter()
 
-    def policy(context, operation, *_arguments, **_keywords):
+    def policy(
+        context: Any, operation: Any, *_arguments: Any, **_keywords: Any
+    ) -> CheckpointPolicy:
         keeps = operation == aten._scaled_dot_product_flash_attention.default
         if operation == aten.mm.default:
             products[context.is_recompute] += 1
@@ -103,12 +111,12 @@ def keep_attention_and_every_other_product():
     return create_selective_checkpoint_contexts(policy)
 
 
-def train(compiled=False):
+def train(compiled: bool = False) -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # PyTorch did not choose it then.
     gc.disable()  # torchtitan collects every 50 steps.
     dist.init_process_group("nccl")
     with torch.device("meta"):
-        model = Llama()
+        model: Any = Llama()
     precision = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
     for index, block in enumerate(model.blocks):
         block = checkpoint_wrapper(

@@ -1,9 +1,14 @@
 """torchtune's own models and losses, in the loop of its recipe for one device."""
 
+# PyTorch gives the call of a module no type, and torchtune is installed apart.
+# mypy: disable-error-code="no-any-return, import-not-found"
+
 import sys
+from typing import Any
 from unittest import mock
 
 import torch
+from torch import Tensor, nn
 
 # What torchtune imports for quantising, images, data and settings. These jobs use none of it.
 for unused in (
@@ -26,14 +31,14 @@ with mock.patch.multiple(
 BATCH, DOCUMENT = 2, 256
 
 
-def packed_batch(length):
+def packed_batch(length: int) -> dict[str, Any]:
     tokens = torch.zeros(length, dtype=torch.long)
     lengths = torch.full((length // DOCUMENT,), DOCUMENT)
     pack = {"tokens": tokens, "labels": tokens, "input_pos": tokens, "seq_lens": lengths}
     return {name: value.to("cuda") for name, value in padded_collate_packed([pack] * BATCH).items()}
 
 
-def loss_of(model, loss_function, batch):
+def loss_of(model: Any, loss_function: nn.Module, batch: dict[str, Any]) -> Tensor:
     labels = batch.pop("labels")
     logits = model(**batch)
     if isinstance(logits, list):
@@ -41,9 +46,16 @@ def loss_of(model, loss_function, batch):
     return loss_function(logits.flatten(0, 1), labels.flatten())
 
 
-def fine_tune(model, length, compiled=False, chunked=False, checkpointed=False, in_backward=False):
+def fine_tune(
+    name: str,
+    length: int,
+    compiled: bool = False,
+    chunked: bool = False,
+    checkpointed: bool = False,
+    in_backward: bool = False,
+) -> None:
     with training.set_default_dtype(torch.bfloat16), torch.device("cuda"):
-        model = getattr(llama3_2, model)()
+        model = getattr(llama3_2, name)()
     loss_function = CEWithChunkedOutputLoss() if chunked else torch.nn.CrossEntropyLoss()
     if chunked:
         model.set_num_output_chunks(loss_function.num_output_chunks)

@@ -1,9 +1,15 @@
 """Fine-tuning ViT-L/16 on CIFAR-10 with Lightning Fabric, as in pytorch-memory-optim."""
 
+# PyTorch gives the call of a module no type.
+# mypy: disable-error-code="no-any-return"
+
+from collections.abc import Iterator
+from typing import Any
+
 import torch
 from lightning.fabric import Fabric
-from lightning.fabric.strategies import FSDPStrategy
-from torch import nn
+from lightning.fabric.strategies.fsdp import FSDPStrategy
+from torch import Tensor, nn
 from torch.nn import functional
 
 WIDTH, PATCH, SIDE, CLASSES = 1024, 16, 224, 10
@@ -13,7 +19,7 @@ VALIDATION_IMAGES = 5000
 class Block(nn.Module):
     """Laid out as torchvision's."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.first_norm = nn.LayerNorm(WIDTH)
         self.attention = nn.MultiheadAttention(WIDTH, 16, batch_first=True)
@@ -22,7 +28,7 @@ class Block(nn.Module):
             nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
         )
 
-    def forward(self, given):
+    def forward(self, given: Tensor) -> Tensor:
         x = self.first_norm(given)
         x = self.attention(x, x, x, need_weights=False)[0]
         x = x + given
@@ -30,7 +36,7 @@ class Block(nn.Module):
 
 
 class Vit(nn.Module):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.first = nn.Parameter(torch.empty(1, 1, WIDTH))
         self.places = nn.Parameter(torch.empty(1, (SIDE // PATCH) ** 2 + 1, WIDTH))
@@ -38,14 +44,16 @@ class Vit(nn.Module):
         self.blocks = nn.Sequential(*(Block() for _ in range(24)))
         self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, CLASSES)
 
-    def forward(self, images):
+    def forward(self, images: Tensor) -> Tensor:
         x = self.patches(images).flatten(2).mT
         x = torch.cat([self.first.expand(len(x), -1, -1), x], 1)
         placed = x + self.places
         return self.head(self.norm(self.blocks(placed))[:, 0])
 
 
-def fine_tune(precision="32-true", batch=64, accumulated=1, sharded=False):
+def fine_tune(
+    precision: Any = "32-true", batch: int = 64, accumulated: int = 1, sharded: bool = False
+) -> None:
     if sharded:
         strategy = FSDPStrategy(
             auto_wrap_policy={Block},
@@ -57,11 +65,11 @@ def fine_tune(precision="32-true", batch=64, accumulated=1, sharded=False):
         fabric = Fabric(accelerator="cuda", devices=1, precision=precision)
     fabric.launch()
     with torch.device("meta"):
-        model = Vit()
+        model: Any = Vit()
     model.to_empty(device="cpu")
     model, optimizer = fabric.setup(model, torch.optim.Adam(model.parameters()))
 
-    def batches(*sizes):
+    def batches(*sizes: int) -> Iterator[tuple[Tensor, Tensor]]:
         for size in sizes:
             images, labels = torch.zeros(size, 3, SIDE, SIDE), torch.zeros(size, dtype=torch.long)
             yield images.cuda(), labels.cuda()

@@ -8,19 +8,19 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _create_work_from_future
 
+_C10D: Any = torch._C._distributed_c10d
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
 
 def _reduce(result: Tensor, own: Tensor, reduction: Any, count: int) -> None:
     result.copy_(own)
     kind = reduction.op()
-    if kind == int(dist.ReduceOp.SUM) and result.dtype != torch.bool:
+    if kind == int(_C10D.ReduceOp.SUM) and result.dtype != torch.bool:
         result.mul_(count)
-    elif kind == int(dist.ReduceOp.PRODUCT) and result.dtype != torch.bool:
+    elif kind == int(_C10D.ReduceOp.PRODUCT) and result.dtype != torch.bool:
         result.pow_(count)
-    elif kind == int(dist.ReduceOp.BXOR) and count % 2 == 0:
+    elif kind == int(_C10D.ReduceOp.BXOR) and count % 2 == 0:
         result.zero_()
 
 
@@ -130,7 +130,7 @@ def _answer(name: str, keys: Any, *arguments: Any) -> Any:
         _MIRRORS[name](group.size(), *arguments)
     done: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     done.set_result(_tensors(arguments[0]))
-    work = _create_work_from_future(done).boxed()
+    work = _C10D._create_work_from_future(done).boxed()
     return work if len(operator._schema.returns) == 1 else (arguments[0], work)
 
 
@@ -144,11 +144,11 @@ def _stand_in() -> torch.library.Library:
 
 
 def start_alone(
-    original: Callable[..., None], backend: Any, store: dist.Store, *arguments: Any, **keywords: Any
+    original: Callable[..., None], backend: Any, store: Any, *arguments: Any, **keywords: Any
 ) -> None:
     """Stands in front of ProcessGroupGloo's constructor."""
     del arguments, keywords
     _stand_in()
-    options = dist.ProcessGroupGloo._Options()
+    options = _C10D.ProcessGroupGloo._Options()
     options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
     original(backend, store, 0, 1, options)

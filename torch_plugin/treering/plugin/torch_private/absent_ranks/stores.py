@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore, Store, TCPStore
 
 from treering.plugin.torch_private.absent_ranks.wrapping import wrap
 
@@ -14,13 +15,13 @@ from treering.plugin.torch_private.absent_ranks.wrapping import wrap
 _PATIENCE_SECONDS = 5.0
 
 
-def _store_in_memory(*_arguments: Any, **_keywords: Any) -> dist.Store:
+def _store_in_memory(*_arguments: Any, **_keywords: Any) -> Store:
     """The script's address may be that of its real cluster, so nothing is opened."""
-    return dist.HashStore()
+    return HashStore()
 
 
 def _open_without_waiting(
-    original: Callable[..., None], store: dist.Store, *arguments: Any, **keywords: Any
+    original: Callable[..., None], store: Store, *arguments: Any, **keywords: Any
 ) -> None:
     named = ("host_name", "port", "world_size", "is_master", "timeout", "wait_for_workers")
     keywords.update(zip(named, arguments, strict=False), wait_for_workers=False)
@@ -28,7 +29,7 @@ def _open_without_waiting(
     original(store, **keywords, **dict(zip(rest, arguments[len(named) :], strict=False)))
 
 
-def _require(store: dist.Store, keys: Iterable[str]) -> None:
+def _require(store: Store, keys: Iterable[str]) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     for key in keys:
         while not store.check([key]):
@@ -40,19 +41,19 @@ def _require(store: dist.Store, keys: Iterable[str]) -> None:
             time.sleep(0.01)
 
 
-def _get(original: Callable[..., bytes], store: dist.Store, key: str) -> bytes:
+def _get(original: Callable[..., bytes], store: Store, key: str) -> bytes:
     _require(store, [key])
     return original(store, key)
 
 
 def _with_keys(
-    original: Callable[..., Any], store: dist.Store, keys: list[str], *rest: Any, **keywords: Any
+    original: Callable[..., Any], store: Store, keys: list[str], *rest: Any, **keywords: Any
 ) -> Any:
     _require(store, keys)
     return original(store, keys, *rest, **keywords)
 
 
-def _add(count: int, original: Callable[..., int], store: dist.Store, key: str, amount: int) -> int:
+def _add(count: int, original: Callable[..., int], store: Store, key: str, amount: int) -> int:
     return original(store, key, amount * count)
 
 
@@ -61,8 +62,8 @@ def stand_in(count: int) -> None:
     rendezvous = importlib.import_module("torch.distributed.rendezvous")
     wrap(rendezvous, "_create_c10d_store", _store_in_memory)
     wrap(dist.distributed_c10d, "_store_based_barrier", lambda *_arguments, **_keywords: None)
-    wrap(dist.TCPStore, "__init__", _open_without_waiting)
-    wrap(dist.Store, "get", _get)
-    wrap(dist.Store, "wait", _with_keys)
-    wrap(dist.Store, "multi_get", _with_keys)
-    wrap(dist.Store, "add", functools.partial(_add, count))
+    wrap(TCPStore, "__init__", _open_without_waiting)
+    wrap(Store, "get", _get)
+    wrap(Store, "wait", _with_keys)
+    wrap(Store, "multi_get", _with_keys)
+    wrap(Store, "add", functools.partial(_add, count))
