@@ -122,10 +122,10 @@ def train(compiled: bool = False) -> None:
         block = checkpoint_wrapper(
             block, context_fn=keep_attention_and_every_other_product, preserve_rng_state=False
         )
-        block = torch.compile(block, fullgraph=True) if compiled else block
+        wrapped: Any = torch.compile(block, fullgraph=True) if compiled else block
         is_last = index == LAYERS - 1
         model.blocks[index] = fully_shard(
-            block, mp_policy=precision, reshard_after_forward=not is_last
+            wrapped, mp_policy=precision, reshard_after_forward=not is_last
         )
     # PyTorch then kept the root's parameters after the forward pass, whatever it was told.
     fully_shard(model, mp_policy=precision, reshard_after_forward=False)
