@@ -35,6 +35,7 @@ def simulate(rows: list[Row], folder: Path) -> Iterator[Result]:
         "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor"),
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "HF_HUB_OFFLINE": "1",
+        "USE_HUB_KERNELS": "0",
     }
 
     def process_of(row: Row) -> tuple[str, tuple[str, ...]]:

@@ -10,6 +10,7 @@ from treering.simulation import ranks
 
 HERE = Path(__file__).parent
 COLLECTIVES = re.findall(r"^def (check_\w+)", (HERE / "collectives.py").read_text(), re.MULTILINE)
+OFFLINE = {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "0"}
 WHOLE, SHARDED = 1, 1 / 16
 FRAMEWORKS = {
     "ddp": WHOLE,
@@ -44,7 +45,7 @@ def test_collectives_give_true_results(collectives, check):
 
 @pytest.fixture(scope="module")
 def frameworks(run_script):
-    run = run_script(HERE / "frameworks.py", *FRAMEWORKS, options=["--sim-ranks=16"])
+    run = run_script(HERE / "frameworks.py", *FRAMEWORKS, options=["--sim-ranks=16"], env=OFFLINE)
     return {result.pop("name"): result for result in printed(run)}
 
 
@@ -56,7 +57,7 @@ def test_frameworks_train_one_rank_of_two_machines(frameworks, name, share):
 
 
 def test_a_rank_of_a_sharded_llama_holds_its_share(run_script):
-    run = run_script(HERE / "sharded_llama.py", options=["--sim-ranks=64"])
+    run = run_script(HERE / "sharded_llama.py", options=["--sim-ranks=64"], env=OFFLINE)
     assert run.json == {"ranks": 64, "parameter_bytes": 8_030_261_248 * 4 // 64}
     assert list(run.reports) == ["report.json"]
     assert "simulated driver" not in run.stderr
