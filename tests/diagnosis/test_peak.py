@@ -35,7 +35,7 @@ ON_BOTH = [
     *FAILING,
 ]
 PACED_BY_TIME = ["with_company", "many_small"]
-OTHERS = ["reentrant", "compiled", "creeping", "steady"]
+OTHERS = ["reentrant", "compiled", "creeping", "growing_batch", "separate_blocks", "steady"]
 
 
 def run(run_jobs, names, allocator):
@@ -69,10 +69,12 @@ def test_every_peak_adds_up(jobs, watched):
         assert tuple(peak["categories"]) == CATEGORIES
         assert sum(peak["categories"].values()) == peak["bytes"] == report["fit"]["peak_bytes"]
         assert peak["bytes"] == report["memory"]["peak_requested_bytes"]
-        assert peak["bytes"] == sum(part["bytes"] for part in peak["parts"])
+        for category, size_bytes in peak["categories"].items():
+            parts = [part["bytes"] for part in peak["parts"] if part["category"] == category]
+            assert sum(parts) == size_bytes
         recorded = max(map(sum, zip(*peak["profile"]["categories"].values(), strict=True)))
         assert recorded + peak["unexplained_bytes"] == peak["bytes"]
-        assert name == "creeping" or peak["unexplained_bytes"] == 0
+        assert name in ("creeping", "growing_batch") or peak["unexplained_bytes"] == 0
         sizes = [tensor["bytes"] for tensor in peak["tensors"]]
         assert sizes == sorted(sizes, reverse=True)
         assert len(sizes) >= min(10, sum(family["count"] for family in peak["families"]))
@@ -158,6 +160,21 @@ def test_few_steps_are_recorded(jobs):
     assert 3 < jobs["creeping"].json < 30
     peak = jobs["creeping"].report["peak"]
     assert mib(peak, "other")[0] == pytest.approx(400 / 16, abs=0.25)
+
+
+def test_a_peak_that_outgrew_its_recording_is_estimated(jobs):
+    peak = jobs["growing_batch"].report["peak"]
+    assert peak["generation"] == 70 and peak["unexplained_bytes"] > 0
+    assert mib(peak, "activations")[0] == pytest.approx(300 * 70 * (4096 + 256) * 4 / MIB, rel=0.05)
+    assert mib(peak, "other")[0] < 25
+
+
+def test_models_without_a_common_parent_are_told_apart(jobs):
+    job = jobs["separate_blocks"]
+    assert job.report["peak"]["categories"]["parameters"] == job.json
+    assert {f"Block[{n}].up" for n in range(6)} <= {
+        p["module"] for p in job.report["peak"]["parts"]
+    }
 
 
 def test_the_profiler_still_hears_of_every_operation(jobs, watched):

@@ -277,6 +277,24 @@ def creeping():
     print(json.dumps(recorded))
 
 
+def growing_batch():
+    model = nn.Sequential(nn.Linear(256, 4096), nn.ReLU(), nn.Linear(4096, 2)).to("cuda")
+    train(model, lambda step: model(data(300 * (step + 1), 256)).sum(), steps=70)
+
+
+def separate_blocks():
+    blocks = nn.ModuleList(Block(256) for _ in range(6)).to("cuda")
+
+    def loss_of(_):
+        x = data(16, 512, 256)
+        for block in blocks:
+            x = block(x)
+        return x.sum()
+
+    train(blocks, loss_of)
+    print(json.dumps(sum(each.nbytes for each in blocks.parameters())))
+
+
 def steady():
     model, x, recorded = Tower(depth=1).to("cuda"), data(2, 64, 256), []
     is_recording = treering.plugin.backend().shim.peak.is_recording

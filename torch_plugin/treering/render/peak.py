@@ -80,11 +80,11 @@ def rows(report: Report) -> Iterator[Row]:
         return
     if not _is_worth_lowering(report, peak) and not leads(report):
         yield Row("Made of", wording.made_of(peak["categories"]))
-        return
-    yield from (Row(*line) for line in wording.lines(peak))
+    else:
+        yield from (Row(*line) for line in wording.lines(peak))
     if peak["unexplained_bytes"] > peak["bytes"] * _NEGLIGIBLE_SHARE:
         size = format_size(peak["unexplained_bytes"])
-        yield Row("Not recorded", f"The last {size} of the peak, which is counted as other.")
+        yield Row("Estimated", f"From an earlier step, whose peak was {size} lower.")
 
 
 def out_of_memory(report: Report) -> Section | None:

@@ -105,7 +105,7 @@ class Peak(Anatomy):
     generation: int
     device: int
     unexplained_bytes: int
-    """How far the peak lies above the fullest moment that was recorded. Counted in `other`."""
+    """How far the peak lies above the fullest moment that was recorded."""
     advice: str
     """The summary, then the texts of the remedies."""
     parts: list[Part]

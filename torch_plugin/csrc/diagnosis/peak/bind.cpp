@@ -74,7 +74,7 @@ void bind(py::module_ &shim) {
         "peak_of",
         [](int device) {
             const DevicePeak found = peak_of(device);
-            return std::pair(found.generation, found.step);
+            return std::tuple(found.generation, found.step, found.floor_rise_bytes);
         },
         WithoutGil());
 }

@@ -94,18 +94,12 @@ class Recorder {
     void tick() {
         const std::lock_guard control(control_mutex_);
         date_peaks();
-        if (!step_is_open_) {
-            budget_.count_other_step();
-            return;
-        }
-        const bool was_late = missed_count_ > 0;
-        const bool may_rise = conclude_step() || has_novelty_;
-        has_novelty_ = false;
-        if (recording && may_rise && (was_late || budget_.is_ample())) {
-            step_is_open_ = true;
+        if (step_is_open_) {
+            end_recorded_step();
         } else {
-            stop();
+            budget_.count_other_step();
         }
+        each_device([&](int index) { devices_.at(index).floor_bytes = turn(index).live_bytes; });
     }
 
     bool has_new_peak() {
@@ -127,8 +121,11 @@ class Recorder {
         date_peaks();
         const Device &kept = devices_.at(device);
         const std::lock_guard lock(record_mutex_);
-        return {kept.peak_generation,
-                step_is_open_ && beats_kept(device) ? summarise(device) : kept.step};
+        if (step_is_open_ && beats_kept(device)) {
+            return {kept.peak_generation, summarise(device), 0};
+        }
+        return {kept.peak_generation, kept.step,
+                kept.peak_floor_bytes - std::min(kept.step_floor_bytes, kept.peak_floor_bytes)};
     }
 
     void note_refusal(int device, uint32_t site, uint64_t request_bytes) {
@@ -192,18 +189,28 @@ class Recorder {
 
   private:
     struct Device {
+        uint64_t floor_bytes = 0;  // live when the current step began
         std::shared_ptr<StepSummary> step;
         uint64_t step_bytes = 0;
+        uint64_t step_floor_bytes = 0;
         bool step_was_late = false;
         uint64_t seen_bytes = 0;  // the most in any recorded step
         uint64_t peak_bytes = 0;  // the most in any step
         uint32_t peak_generation = 0;
+        uint64_t peak_floor_bytes = 0;
     };
     struct Refusal {
         int device;
         Time time;
         Description request;
     };
+
+    template <typename Visitor>
+    void each_device(Visitor visit) const {
+        for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
+            visit(__builtin_ctzll(rest));
+        }
+    }
 
     treering_turn turn(int device) const {
         treering_turn totals;
@@ -212,15 +219,15 @@ class Recorder {
     }
 
     void date_peaks() {
-        for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
-            const int index = __builtin_ctzll(rest);
+        each_device([&](int index) {
             const treering_turn totals = turn(index);
             if (Device &device = devices_.at(index);
                 totals.all_time_peak_bytes > device.peak_bytes) {
                 device.peak_bytes = totals.all_time_peak_bytes;
+                device.peak_floor_bytes = device.floor_bytes;
                 device.peak_generation = treering_ledger_generation(ledger_);
             }
-        }
+        });
     }
 
     // The peak of a step that is open and no longer followed.
@@ -253,11 +260,10 @@ class Recorder {
         }
         Record::LiveBlocks live;
         missed_count_ = 0;
-        for (uint64_t rest = treering_ledger_devices(ledger_); rest != 0; rest &= rest - 1) {
-            const int device = __builtin_ctzll(rest);
+        each_device([&](int device) {
             read_all(treering_ledger_blocks, ledger_, device, live[device]);
             missed_count_ += turn(device).allocation_count;
-        }
+        });
         missed_count_++;  // the start of the operation that is asking
         {
             const std::lock_guard lock(record_mutex_);
@@ -270,6 +276,17 @@ class Recorder {
         }
         step_is_open_ = true;
         operations::listen(&on_operation_start, &on_operation_end);
+    }
+
+    void end_recorded_step() {
+        const bool was_late = missed_count_ > 0;
+        const bool may_rise = conclude_step() || has_novelty_;
+        has_novelty_ = false;
+        if (recording && may_rise && (was_late || budget_.is_ample())) {
+            step_is_open_ = true;
+        } else {
+            stop();
+        }
     }
 
     void stop() {
@@ -293,6 +310,7 @@ class Recorder {
             if (beats_kept(index)) {
                 device.step = summarise(index);
                 device.step_bytes = peak_bytes;
+                device.step_floor_bytes = device.floor_bytes;
                 device.step_was_late = is_late();
             }
             has_risen |= peak_bytes > device.seen_bytes;
@@ -470,7 +488,7 @@ void tick() {
 
 DevicePeak peak_of(int device) {
     Recorder *current = usable_recorder();
-    return current != nullptr ? current->peak_of(device) : DevicePeak{0, nullptr};
+    return current != nullptr ? current->peak_of(device) : DevicePeak{0, nullptr, 0};
 }
 
 std::pair<int, std::shared_ptr<StepSummary>> take_refusal() {

@@ -42,6 +42,7 @@ void tick();
 struct DevicePeak {
     uint32_t generation;                // the ledger's, of its all-time peak
     std::shared_ptr<StepSummary> step;  // the fullest that was recorded; may be null
+    uint64_t floor_rise_bytes;          // from the start of that step to the start of the peak's
 };
 DevicePeak peak_of(int device);
 // The device and the step at the last refusal. Each is returned once; otherwise the step is null.

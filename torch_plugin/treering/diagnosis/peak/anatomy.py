@@ -81,7 +81,7 @@ def _path(model: Model, module_id: int, kind: str | None, holder: int) -> str | 
     return path if known_kind == kind else None if kind == _GENERATED_MODULE else kind
 
 
-def _group(fields: tuple[Any, ...], model: Model, is_refusal: bool) -> Group:
+def _group(number: int, fields: tuple[Any, ...], model: Model, is_refusal: bool) -> Group:
     live_bytes, live_count, size_bytes, traits, site, module_id, kind, holder, *rest = fields
     operation, call, dtype, shape = rest
     if module_id and not traits & Trait.IN_BACKWARD:  # It carries on from a module's result.
@@ -93,6 +93,7 @@ def _group(fields: tuple[Any, ...], model: Model, is_refusal: bool) -> Group:
     elif traits & Trait.IN_REDUCTION:
         operation = "gradient reduction"
     return Group(
+        number=number,
         live_bytes=live_bytes,
         live_count=live_count,
         size_bytes=size_bytes,
@@ -233,7 +234,9 @@ def _profile(summary: StepSummary, groups: list[Group]) -> Profile:
 
 def dissect(summary: StepSummary, model: Model, line_of: LineOf, moment: Moment) -> Anatomy:
     is_refusal = moment == "refusal"
-    groups = without_false_gradients([_group(each, model, is_refusal) for each in summary.groups()])
+    groups = without_false_gradients(
+        [_group(*each, model, is_refusal) for each in enumerate(summary.groups())]
+    )
     step = Step(groups, model, summary.peak_if_scaled, is_finished=moment == "finished_step")
     line_of = functools.cache(line_of)
     live = [group for group in groups if group.live_bytes]

@@ -49,6 +49,8 @@ class Trait(enum.IntEnum):
 class Group(NamedTuple):
     """Blocks of one step that are alike in all of this."""
 
+    number: int
+    """Keeps groups apart in a set, whatever they share."""
     live_bytes: int
     """Of them all, at the moment in question."""
     live_count: int

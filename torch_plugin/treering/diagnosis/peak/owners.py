@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,6 +38,24 @@ def _descendants(roots: Iterable[object]) -> Iterator[_Member]:
             if child is not None and type(name) is str and id(child) not in seen:
                 seen.add(id(child))
                 pending.append((f"{path}.{name}" if path else name, child))
+
+
+def _told_apart(members: list[_Member]) -> list[_Member]:
+    """With several models, each path begins with its model's class, numbered if they share one."""
+    children = {id(module) for path, module, _ in members if path}
+    roots = [(module, has) for _, module, has in members if id(module) not in children]
+    models = [module for module, has in roots if objects.items(has.get(CHILDREN))]
+    if len(models) < 2:
+        return members
+    kinds = [objects.class_name(type(model)) for model in models]
+    totals, seen = Counter(kinds), Counter[str]()
+    named = [("", module, has) for module, has in roots if not objects.items(has.get(CHILDREN))]
+    for model, kind in zip(models, kinds, strict=True):
+        seen[kind] += 1
+        name = f"{kind}[{seen[kind] - 1}]" if totals[kind] > 1 else kind
+        for path, module, has in _descendants([model]):
+            named.append((f"{name}.{path}" if path else name, module, has))
+    return named
 
 
 def _local_part(tensor: Any) -> Any:
@@ -98,7 +117,7 @@ class Owners:
     def survey(self, owners: list[Any]) -> dict[Trait, Holdings]:
         """Adds them to the model, and returns their blocks."""
         optimizers = [each for each in owners if objects.is_a(each, torch.optim.Optimizer)]
-        members = list(_descendants(filter(modules.is_module, owners)))
+        members = _told_apart(list(_descendants(filter(modules.is_module, owners))))
         self._name(members)
         if optimizers:
             defaults = (objects.instance_dict(each).get("defaults") for each in optimizers)

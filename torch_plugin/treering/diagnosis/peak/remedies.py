@@ -75,8 +75,8 @@ def _attention(step: Step) -> Iterator[Option]:
 def _no_grad(step: Step) -> Iterator[Option]:
     activations = step.of("activations")
     if activations and _needs_no_graph(step):
-        # Without a graph, a layer still needs its input, its result and a residual.
-        working_bytes = 3 * max(group.size_bytes for group in activations)
+        # Without a graph, a layer still needs its input and its result.
+        working_bytes = 2 * max(group.size_bytes for group in activations)
         yield Option("no_grad", _scaled(step, activations, 0) + working_bytes)
 
 

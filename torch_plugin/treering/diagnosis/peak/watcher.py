@@ -32,6 +32,8 @@ class Sighting(NamedTuple):
     generations_ago: int
     anatomy: Anatomy | None
     """Of the fullest moment that was recorded."""
+    floor_rise_bytes: int = 0
+    """How much more was live at the start of the peak's step than at the start of that one."""
 
 
 class PeakWatcher:
@@ -110,7 +112,7 @@ class PeakWatcher:
         is_under_way = self._shim.peak.has_new_peak()
         if is_under_way and may_read_objects:
             self._label(self._owners.living())
-        generation, summary = self._shim.peak.peak_of(device)
+        generation, summary, floor_rise_bytes = self._shim.peak.peak_of(device)
         generations_ago = self._ledger.generation() - generation
         if summary is None:
             return Sighting(generations_ago, None)
@@ -118,4 +120,4 @@ class PeakWatcher:
             moment: Moment = "unfinished_step" if is_under_way or self.refusal else "finished_step"
             model = self._owners.model if is_under_way else self._model_at_peak
             self._dissected = summary, self._dissect(summary, model, moment)
-        return Sighting(generations_ago, self._dissected[1])
+        return Sighting(generations_ago, self._dissected[1], floor_rise_bytes)

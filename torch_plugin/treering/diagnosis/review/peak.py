@@ -5,6 +5,7 @@ import functools
 import torch
 
 from treering.diagnosis.peak.anatomy import Anatomy
+from treering.diagnosis.peak.extrapolation import extrapolate
 from treering.diagnosis.peak.sizing import sizing
 from treering.diagnosis.peak.watcher import PeakWatcher
 from treering.diagnosis.wording import peak as wording
@@ -46,19 +47,22 @@ def add_peak(report: schema.Report, watcher: PeakWatcher, *, may_read_objects: b
     if not (devices := report["memory"]["devices"]):
         return
     device = max(devices, key=lambda each: each["peak_requested_bytes"])
-    generations_ago, anatomy = watcher.sighting(device["index"], may_read_objects=may_read_objects)
-    described = wording.describe(anatomy, device["peak_requested_bytes"])
-    parts = list(anatomy.parts if anatomy else ())
-    unexplained_bytes = max(0, described["bytes"] - sum(part["bytes"] for part in parts))
-    if unexplained_bytes:
-        parts.append(Part(bytes=unexplained_bytes, category="other", module=None, operation=None))
+    sighting = watcher.sighting(device["index"], may_read_objects=may_read_objects)
+    generations_ago, anatomy, floor_rise_bytes = sighting
+    peak_bytes = unexplained_bytes = device["peak_requested_bytes"]
+    parts = [Part(bytes=peak_bytes, category="other", module=None, operation=None)]
+    if anatomy is not None:
+        unexplained_bytes = max(0, peak_bytes - sum(anatomy.categories.values()))
+        anatomy = extrapolate(anatomy, peak_bytes, floor_rise_bytes)
+        parts = anatomy.parts
+    described = wording.describe(anatomy, peak_bytes)
     peak: Peak = {
         **described,
         "generation": max(0, report["generations"] - generations_ago),
         "device": device["index"],
         "unexplained_bytes": unexplained_bytes,
         "advice": wording.advice(described),
-        "parts": sorted(parts, key=lambda part: -part["bytes"]),
+        "parts": parts,
         "sites": anatomy.sites if anatomy else [],
         "profile": anatomy.profile if anatomy else None,
         "refusal": wording.refusal(watcher.refusal),

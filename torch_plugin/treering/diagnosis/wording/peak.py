@@ -88,7 +88,7 @@ def _remedy(option: Option, saved_bytes: int, is_refused: bool) -> schema.Remedy
 
 
 def describe(anatomy: Anatomy | None, all_bytes: int) -> schema.Anatomy:
-    """What the anatomy does not account for goes under `other`."""
+    """The categories add up to `all_bytes`, even if another thread has moved that meanwhile."""
     categories = dict.fromkeys(map(str, schema.CATEGORIES), 0)
     remaining_bytes = all_bytes
     for name, size_bytes in anatomy.categories.items() if anatomy else ():
@@ -97,9 +97,7 @@ def describe(anatomy: Anatomy | None, all_bytes: int) -> schema.Anatomy:
     categories["other"] += remaining_bytes
     summary = "What was live was not recorded."
     if anatomy is not None:
-        has_grown = remaining_bytes and categories["other"] > anatomy.focus.size_bytes
-        focus = Focus("other", categories["other"], "") if has_grown else anatomy.focus
-        summary = _summary(focus, all_bytes) if all_bytes else "Nothing was live."
+        summary = _summary(anatomy.focus, all_bytes) if all_bytes else "Nothing was live."
     savings = anatomy.savings if anatomy else []
     is_refused = anatomy is not None and anatomy.request is not None
     return schema.Anatomy(
