@@ -17,6 +17,7 @@ def jobs(run_jobs):
         "+transformers.models.gpt2.modeling_gpt2",
         "+lightning",
         "hugging_face_decoding.py",
+        "hugging_face_server.py",
         *(f"{name}.py{variant}" for name in FRAMEWORKS for variant in ("", ":leak")),
     )
 
@@ -46,3 +47,10 @@ def test_a_decoding_cache_is_not_a_leak(jobs):
     assert finding["kind"] == job.report["verdict"] == "buildup"
     assert finding["bytes_per_generation"] == 2 * 2 * 32 * 4
     assert "Possible leak" not in job.stderr
+    assert finding["releases"] == 0 and "released" not in job.stderr
+
+
+def test_decoding_caches_that_are_all_kept_are_a_leak(jobs):
+    (finding,) = jobs["hugging_face_server"].report["findings"]
+    assert (finding["kind"], finding["releases"]) == ("leak", 0)
+    assert finding["holder"].startswith("caches[*]") and "request" in finding["advice"]

@@ -12,6 +12,7 @@ COUNTED = [
     "in_an_event_loop",
     "with_rare_module_calls",
     "new_modules_that_die",
+    "in_a_new_stretch",
 ]
 NO_LEAK = {
     "loading_then_one_call": 1,
@@ -19,12 +20,13 @@ NO_LEAK = {
     "one_pass_over_layers": 1,
     "copy_after_training": 25,
 }
+POOLS = ["in_a_pool", "in_a_pool_with_a_module"]
 TIMED = {"serving_after_training": 25, "by_recursion": 0, "in_the_background": 25}
 
 
 @pytest.fixture(scope="module")
 def reports(run_jobs):
-    names = [*COUNTED, *NO_LEAK, *TIMED, "late_in_a_fast_loop"]
+    names = [*COUNTED, *NO_LEAK, *TIMED, *POOLS, "late_in_a_fast_loop"]
     jobs = run_jobs(*(f"plain_loops.py:{name}" for name in names))
     assert [job.stderr for job in jobs.values() if job.status or job.report["missing"]] == []
     return {name: jobs[f"plain_loops-{name}"].report for name in names}
@@ -36,6 +38,14 @@ def test_each_turn_is_a_step(reports, name):
     assert (reports[name]["verdict"], reports[name]["generations"]) == ("leak", 60)
     assert (finding["holder"], finding["bytes_per_generation"]) == ("kept[*]", MIB)
     assert finding["bytes_per_second"] is None
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_each_request_to_a_pool_is_about_one_step(reports, name):
+    (finding,) = reports[name]["findings"]
+    assert (finding["kind"], finding["holder"]) == ("leak", "kept[*]")
+    assert reports[name]["generations"] == pytest.approx(60, abs=10)
+    assert finding["bytes_per_generation"] == pytest.approx(MIB, 0.25)
 
 
 def test_a_fast_loop_is_heard_again_when_it_starts_to_grow(reports):

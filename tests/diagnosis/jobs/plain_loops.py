@@ -5,9 +5,12 @@ import copy
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import nn
+
+from treering.diagnosis import current
 
 kept = []
 
@@ -58,6 +61,19 @@ def in_a_thread():
     worker.join()
 
 
+def in_a_pool(compute=lambda x: x):
+    def handle(_):
+        kept.append(reply := compute(request()))
+        return reply.sum().item()  # This allocates three times.
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(handle, range(60)))
+
+
+def in_a_pool_with_a_module():
+    in_a_pool(nn.Linear(512, 512, bias=False).to("cuda").requires_grad_(False))
+
+
 def in_an_event_loop():
     async def handle():
         kept.append(request())
@@ -81,6 +97,16 @@ def new_modules_that_die():
         model = nn.Linear(512, 512, device="cuda")
         with torch.no_grad():
             kept.append(model(request()))
+
+
+def in_a_new_stretch():
+    for count in (5000, 60):
+        current.reset()
+        kept.clear()
+        for _ in range(count):
+            reply = request()
+            if count == 60:
+                kept.append(reply)
 
 
 def late_in_a_fast_loop():

@@ -54,6 +54,21 @@ struct CodePoint {
         return PyCode_Addr2Line(code, offset());
     }
 
+    // Differs among the expressions of a line, and stays when the interpreter specialises one.
+    int expression() const {
+#if PY_VERSION_HEX >= 0x030B0000
+        constexpr int kColumns = 1024;
+        int first_line = 0;
+        int first_column = 0;
+        int last_line = 0;
+        int last_column = 0;
+        PyCode_Addr2Location(code, offset(), &first_line, &first_column, &last_line, &last_column);
+        return first_column % kColumns * kColumns + last_column % kColumns;
+#else
+        return instruction;
+#endif
+    }
+
     // Python 3.11 moves some calls to the instruction before, once they have run a few times.
     int stable_instruction() const {
 #if PY_VERSION_HEX >= 0x030B0000 && PY_VERSION_HEX < 0x030C0000

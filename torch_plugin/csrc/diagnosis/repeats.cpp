@@ -41,6 +41,7 @@ struct Position {
     LooseCounter allocations, heard, due;
     std::atomic<bool> watches_growth{false};
     std::atomic<bool> is_queued{false};
+    std::atomic<bool> is_of_main_thread{false};
 };
 
 struct Repeat {
@@ -90,6 +91,14 @@ Position *find_position(uint64_t hash) {
     return nullptr;
 }
 
+void forget_positions() {
+    for (Position &position : positions) {
+        position.hash = 0;
+        position.due.set(position.heard.set(position.allocations.set(0)));
+        position.watches_growth = false;
+    }
+}
+
 // True if there are more blocks than at the last call, or more bytes than at any.
 bool memory_has_grown() {
     treering_ledger *ledger = followed_ledger();
@@ -110,9 +119,9 @@ bool memory_has_grown() {
 void tell_listener(const Repeat &repeat) {
     Position &position = *repeat.position;
     const uint64_t allocations = position.allocations.get();
-    const auto arguments =
-        pybind11::make_tuple(position.hash.load(), repeat.site, allocations - position.heard.get(),
-                             repeat.thread, repeat.stack);
+    const auto arguments = pybind11::make_tuple(
+        position.hash.load(), repeat.site,
+        allocations - std::min(allocations, position.heard.get()), repeat.thread, repeat.stack);
     const auto answer = pybind11::reinterpret_steal<pybind11::object>(
         call_unseen(repeat_listener, arguments.ptr()));
     if (!answer) {
@@ -186,9 +195,17 @@ bool other_threads_are_served() {
         return true;
     });
     std::unique_lock lock(post().mutex);
-    if (listening_process != process || position.is_queued.exchange(true)) {
+    if (listening_process != process) {
         return;
     }
+    if (position.is_queued.exchange(true)) {
+        // The workers of a pool all wait, or the rest would finish the job unheard.
+        if (!is_main_thread) {
+            post().delivered.wait_for(lock, kPatience, other_threads_are_served);
+        }
+        return;
+    }
+    position.is_of_main_thread = is_main_thread;
     if (is_main_thread) {
         Mailbox &mailbox = post().of_main_thread;
         mailbox.repeats.push_back(std::move(repeat));
@@ -211,6 +228,9 @@ bool other_threads_are_served() {
 
 void set_repeat_listener(PyObject *listener) {
     Py_XSETREF(repeat_listener, Py_XNewRef(listener));
+    if (listening_process == getpid()) {
+        forget_positions();
+    }
     if (listening_process.exchange(listener == nullptr ? 0 : getpid()) == getpid() &&
         listener == nullptr) {
         // A thread must not ask for the GIL once the interpreter has gone.
@@ -236,7 +256,7 @@ void note_repeat(uint32_t site) {
         return;
     }
     const uint64_t allocations = position->allocations.set(position->allocations.get() + 1);
-    if (position->is_queued.load(std::memory_order_relaxed)) {
+    if (position->is_queued.load(std::memory_order_relaxed) && position->is_of_main_thread) {
         return;
     }
     if (allocations >= position->due.get() ||

@@ -16,7 +16,8 @@ namespace treering {
 // Calls listener(position, site, allocations, thread, stack). `allocations` are those since it last
 // heard of the position, and `stack` is the id and offset of each frame's code, innermost first.
 // It returns how many to wait for, and whether growth of the live memory should end the wait. If it
-// returns None, they are reported again. A null listener stops this. Needs the GIL.
+// returns None, they are reported again. A new listener starts afresh, and a null one stops this.
+// Needs the GIL.
 void set_repeat_listener(PyObject *listener);
 
 // Safe without the GIL and under an allocator's lock.

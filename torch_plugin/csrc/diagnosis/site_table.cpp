@@ -54,7 +54,8 @@ class WordCache {
 };
 
 SourceLine source_line(const CodePoint &point) {
-    return {code_points(point.code->co_filename), code_points(point.code->co_name), point.line()};
+    return {code_points(point.code->co_filename), code_points(point.code->co_name), point.line(),
+            point.expression()};
 }
 
 class SiteTable {

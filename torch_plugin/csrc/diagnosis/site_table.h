@@ -2,7 +2,8 @@
 //
 // A site is a pair: the user's innermost line, and the innermost line of all. Reports show the
 // first. The second tells apart the many things that one `trainer.train()` allocates, so that a
-// small leak is not lost among them.
+// small leak is not lost among them. So does each expression of a line, or the way that code is
+// wrapped would change the verdict.
 #pragma once
 
 #include <Python.h>
@@ -22,9 +23,11 @@ struct SourceLine {
     std::u32string file;  // code points, since encoding a Python string needs the GIL
     std::u32string function;
     int line = 0;
+    int expression = 0;  // tells apart those of one line
 
     bool operator<(const SourceLine &other) const {
-        return std::tie(line, file, function) < std::tie(other.line, other.file, other.function);
+        return std::tie(line, expression, file, function) <
+               std::tie(other.line, other.expression, other.file, other.function);
     }
 };
 

@@ -84,8 +84,7 @@ class Session:
             if self._source is not None:
                 self._peak.attach(self._shim, self._source.ledger, backend.allocator_address)
             self.on_restart(())
-            if self._shim is not None and not self._failures.has_failed(missing.COUNTING):
-                self._shim.set_repeat_listener(self._on_allocations)
+            self._hear_allocations()
             if settings.current().spill and backend.mode == "treering" and self._shim is not None:
                 self._spills = spills.SpillWatch(self._shim, self._warn)
                 compiler.hide(Session._on_spill)
@@ -93,6 +92,10 @@ class Session:
             if self._sigterm is None and settings.current().report is not None:
                 self._sigterm = SigtermHandler(self._save_on_sigterm)
                 self._sigterm.install(backend.shim)
+
+    def _hear_allocations(self) -> None:
+        if self._shim and self._source and not self._failures.has_failed(missing.COUNTING):
+            self._shim.set_repeat_listener(self._on_allocations)
 
     def _on_signal(
         self, number: int, position: int, subject: Any, error: BaseException | None
@@ -151,6 +154,7 @@ class Session:
             self._peak.reset()
             self._review = None
             self._clock.reset()
+            self._hear_allocations()
 
     def on_tick(self, tick: Tick) -> None:
         if self._source is not None and not tick.may_be_set_up:

@@ -47,12 +47,16 @@ class Kind(enum.Enum):
     FUNCTION_CACHE = enum.auto()
     DICTIONARY = enum.auto()
     QUEUE = enum.auto()
+    REPEATER = enum.auto()
+    """An itertools.cycle."""
     TRACEBACK = enum.auto()
     USERS_OBJECT = enum.auto()
     FILLED_BY_HOOK = enum.auto()
     """A variable that some module's hook mentions."""
     GRADIENT_CYCLE = enum.auto()
     """A leaf whose own gradient has a graph, which leads back to the leaf."""
+    OUTPUT_ON_CONTEXT = enum.auto()
+    """An output of a custom autograd function that is also an attribute of its ctx."""
     PACKED_OUTPUT = enum.auto()
     """An output that its own node has saved, through a hook that did not detach it."""
 

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import queue
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ _MOST_EDGES = 16
 _LONGEST_KEY = 40
 _LRU_CACHE: Any = type(functools.cache(len))
 _CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque, _LRU_CACHE)
+_UNSEEN = (TracebackType, CellType, staticmethod, classmethod)
 _FRAME_ATTRIBUTES: list[tuple[type, str]] = [
     (GeneratorType, "gi_frame"),
     (CoroutineType, "cr_frame"),
@@ -36,6 +38,7 @@ _FRAME_ATTRIBUTES: list[tuple[type, str]] = [
 _KINDS: list[tuple[type, Kind]] = [
     (torch.nn.Parameter, Kind.PARAMETER),
     (torch.utils.data.Dataset, Kind.DATASET),
+    (itertools.cycle, Kind.REPEATER),
     (queue.Queue, Kind.QUEUE),
     (TracebackType, Kind.TRACEBACK),
     (_LRU_CACHE, Kind.FUNCTION_CACHE),
@@ -212,7 +215,7 @@ class Paths:
             type(held) is dict and objects.is_a(holder, type)
         ):
             return replace(path, is_namespace=True, owner=holder)
-        if type(holder) is TracebackType or type(holder) is CellType or held is type(holder):
+        if held is type(holder) or any(type(holder) is kind for kind in _UNSEEN):
             return path
         if type(holder) is not list:
             for name, value in objects.attributes(holder):

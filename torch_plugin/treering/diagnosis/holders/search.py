@@ -74,6 +74,8 @@ class _Pass:
     def _path_to(self, index: int) -> Path:
         """Looks, where no variable holds a tensor, for a cycle that the collector cannot see."""
         path, value = self._paths.to(index), self._found[index]
+        if path.root.hop.link is Link.CYCLE and graphs.is_attribute_of_its_own_node(value):
+            return path.reaching(Kind.OUTPUT_ON_CONTEXT)
         if path.root.hop.link not in (Link.NATIVE, Link.UNNAMED):
             return path
         if graphs.graph_of(tensors.gradient_of(value)) is not None:
@@ -158,7 +160,7 @@ def _blocks_by_holder(
 
 
 def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
-    """Of one origin. A holder whose blocks are all of one generation is not growing."""
+    """Of one origin. A holder whose blocks are of one generation, or all old, is not growing."""
     spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
     if max(spans.values()) == 1:  # No step has ended, so the odd one out is a single block.
         spans = {holder: len(blocks) for holder, blocks in held.items()}
@@ -168,6 +170,9 @@ def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
         for holder, blocks in held.items()
         if spans[holder] >= least
     }
+    born = {holder: [block.generation for block in held[holder]] for holder in sizes}
+    middle = (min(map(min, born.values())) + max(map(max, born.values()))) / 2
+    sizes = {holder: size for holder, size in sizes.items() if max(born[holder]) >= middle}
     return {holder: size_bytes / sum(sizes.values()) for holder, size_bytes in sizes.items()}
 
 

@@ -87,6 +87,11 @@ def is_packed_by_its_own_node(value: Any) -> bool:
     return node is not None and any(kept is value for kept in _saved_by_node(node))
 
 
+def is_attribute_of_its_own_node(value: Any) -> bool:
+    attributes = objects.items(objects.instance_dict(graph_of(value)))
+    return any(held is value for _, held in attributes)
+
+
 def kept_by(
     sources: Iterable[tuple[int, Any]], deadline: float
 ) -> Iterator[tuple[Extent, tuple[int, ...]]]:

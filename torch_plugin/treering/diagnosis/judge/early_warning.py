@@ -13,6 +13,8 @@ from treering.diagnosis.judge.shape import MANY_RISES
 
 _LEAST_GENERATIONS = 40
 _HARMLESS_STEPS_LEFT = 1_000_000
+# Scalars fill a device only through the rounding of their blocks, and are told of later.
+_HARMLESS_STEPS_OF_SCALARS = 50_000
 # The device is nearly full when the growth has had this many times as long as it has left.
 _NEARLY_FULL = 9
 
@@ -33,7 +35,9 @@ def is_warranted(
     growth: Growth, steps_left: int | None, code_never_stops: Callable[[Part], bool]
 ) -> bool:
     piece = growth.main.piece
-    if steps_left is None or steps_left > _HARMLESS_STEPS_LEFT or piece.rises < MANY_RISES:
+    are_scalars = growth.occupied_bytes > 2 * growth.retained_bytes
+    harmless_steps = _HARMLESS_STEPS_OF_SCALARS if are_scalars else _HARMLESS_STEPS_LEFT
+    if steps_left is None or steps_left > harmless_steps or piece.rises < MANY_RISES:
         return False
     if _NEARLY_FULL * steps_left <= piece.duration:
         return True

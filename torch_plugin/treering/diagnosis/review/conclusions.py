@@ -73,6 +73,7 @@ class Review:
             *self._fatal_leaks,
             *(finding for finding in found if not _kinds_at(finding, self._fatal_leaks)),
         ]
+        self.findings.sort(key=lambda finding: finding["kind"] != "leak")
         is_short = history.generation < ENOUGH_GENERATIONS and not self.findings
         self._undecided = undecided_growth(history.run()) if is_short else None
         kinds = [finding["kind"] for finding in self.findings]

@@ -24,7 +24,7 @@ _CREDIT_SECONDS = 1.0
 _SHARE_OF_TIME = 0.03
 # An origin is searched for again when it has risen this many times as often.
 _BACKOFF = 8
-_BACKOFF_IF_UNFOUND = 2.5
+_BACKOFF_IF_DOUBTFUL = 2.5
 
 
 def is_stale(origin: Origin) -> bool:
@@ -86,7 +86,10 @@ class Searches:
                     origin.is_search_outdated = False
         for number in self.suspects & origins.keys():
             origin = origins[number]
-            backoff = _BACKOFF if origin.holders or is_thorough else _BACKOFF_IF_UNFOUND
+            # Early on, what a line made while warming up can outweigh what it keeps.
+            is_shared = len(origin.holders) > 1 and suspicion(origin) < _BACKOFF
+            is_doubtful = is_shared or not (origin.holders or is_thorough)
+            backoff = _BACKOFF_IF_DOUBTFUL if is_doubtful else _BACKOFF
             self._last[number] = backoff * max(1, suspicion(origin)), now, is_resized(origin)
         self.suspects.clear()
 

@@ -28,6 +28,7 @@ _SIGNALS_BEFORE_HUSH = 8
 # A loop of allocations that is no longer than this was set-up for a loop that signals.
 _MOST_PREPARING_TURNS = 128
 _MOST_LAYERS = 128
+_WARM_UP_CALLS = 3
 _BACKOFF = 8
 _HEARINGS_BEFORE_STALL = 8
 _SAMPLES_PER_DOUBLING = 16
@@ -68,6 +69,10 @@ class Allocations(NamedTuple):
     stack: Sequence[tuple[int, int]]
 
 
+def _main_thread() -> int | None:
+    return threading.main_thread().ident
+
+
 class Clock:
     """`generation` counts the steps that have begun."""
 
@@ -76,13 +81,15 @@ class Clock:
         self._listener = listener
         self._shim: Shim | None = None
         self._call_sites: dict[int, CallSite | None] = {}
-        self._allocation_sites: dict[int, AllocationSite] = {}
+        self._led: dict[int, int] = {}
+        """For each position, the id of its last subject that was listened to."""
         self._subjects = Subjects(lambda: self._shim.parameters_made() if self._shim else 0)
         self._start()
 
     def _start(self) -> None:
         self._is_manual = False
         self._steps, self._turns = StepDetector(), LoopDetector()
+        self._allocation_sites: dict[int, AllocationSite] = {}
         self._signalling_loops: set[Loops] = set()
         self._paces: dict[int, Pace] = defaultdict(Pace)
         self._repeats_in_step: dict[int, tuple[int, int]] = {}
@@ -136,13 +143,17 @@ class Clock:
         if position not in self._call_sites:
             if len(self._call_sites) >= _MOST_CALL_SITES:
                 self._call_sites.clear()
+                self._led.clear()
             self._call_sites[position] = call_sites.call_site_of(sys._getframe())
         call_site = self._call_sites[position]
         if call_site is None:
             return False
         thread = threading.get_ident()
         is_heard = not self._is_manual and not self._turns.counts(call_site.loops)
-        if is_heard and self._steps.listens_to(thread, thread == threading.main_thread().ident):
+        # The workers of a pool call the same module from the same place, and each call is a turn.
+        is_peer = signal is Signal.MODULE and self._led.get(position) == id(subject)
+        if is_heard and (is_peer or self._steps.listens_to(thread, thread == _main_thread())):
+            self._led[position] = id(subject)
             if error is None:
                 self._advance(signal, call_site, subject)
             elif signal is Signal.BATCH and type(error) is StopIteration:
@@ -171,6 +182,8 @@ class Clock:
             self._apply(Decision(signalled), signal.name.lower(), ())
         decision = self._steps.observe(signal, call_site, number)
         if decision.ticks:
+            if self._signals > _WARM_UP_CALLS:  # If in no loop, something else keeps calling it.
+                self._signalling_loops.add(call_site.loops[:1])
             self._apply(decision, signal.name.lower(), call_site.loops)
         elif (
             self._signals - self._signals_at_tick > 2 * self._most_signals_in_a_step + _MOST_LAYERS
@@ -197,7 +210,7 @@ class Clock:
         step, earlier = self._repeats_in_step.get(position, (None, 0))
         in_step = heard.number + (earlier if step == generation else 0)
         wait, watches_growth = _BACKOFF * (earlier + heard.number) if earlier else 1, False
-        is_main = heard.thread == threading.main_thread().ident
+        is_main = heard.thread == _main_thread()
         if site.marks_turns and self._may_count(site.loops, is_main):
             wait, watches_growth = self._count_turns(heard, site.loops, is_main)
         self._hearings_in_step[heard.site] += 1

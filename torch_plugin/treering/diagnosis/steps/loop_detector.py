@@ -18,6 +18,8 @@ LONG_TURNS = 20
 _MOST_INNER_TURNS = 128
 MOST_SET_UP_TURNS = 1024
 _MOST_CANDIDATES = 8
+_MOST_ALLOCATIONS = 4
+"""Of one operation, as a rule."""
 _NOTHING = Decision()
 
 
@@ -49,6 +51,8 @@ class _Loop:
 
 @dataclass
 class _Place:
+    order: int
+    """Among those of its loop, by when it was first heard."""
     is_candidate: bool
     turns: int = 0
     allocations_per_turn: int = 1
@@ -102,14 +106,13 @@ class LoopDetector:
         """A loop's turns become steps only once it has made `least_turns`."""
         loop = self._loops.setdefault(repeat.loops, _Loop(repeat.frees))
         if repeat.position not in self._places:
-            # Without exact counts, an operation that allocates twice would seem to outrun the rest.
-            most = _MOST_CANDIDATES if repeat.is_exact else 1
-            self._places[repeat.position] = _Place(loop.candidates < most or not repeat.loops)
+            is_candidate = loop.candidates < _MOST_CANDIDATES or not repeat.loops
+            self._places[repeat.position] = _Place(loop.candidates, is_candidate)
             loop.candidates += 1
         place = self._places[repeat.position]
         place.advance(repeat)
-        if place.is_candidate and 4 * place.turns > 5 * loop.turns:
-            loop.leader = repeat.position
+        if loop.leader != repeat.position and self._leads_better(place, loop, repeat.is_exact):
+            loop.leader, loop.turns = repeat.position, min(loop.turns, place.turns - 1)
         if loop.leader != repeat.position or place.turns <= loop.turns:
             return _NOTHING
         if loop.turns <= 2:  # The first turn may free what set-up left in its variables.
@@ -120,6 +123,17 @@ class LoopDetector:
         if loop.turns < max(least_turns, 0 if repeat.loops else _ESTABLISHED_TURNS):
             return _NOTHING
         return self._decide(repeat.loops, loop, generation)
+
+    def _leads_better(self, place: _Place, loop: _Loop, is_exact: bool) -> bool:
+        if not place.is_candidate or loop.leader is None:
+            return place.is_candidate
+        if is_exact:
+            return 4 * place.turns > 5 * loop.turns
+        # An operation that allocates three times seems to turn three times as often. So the first
+        # place of the turn leads, unless it hardly comes at all.
+        if place.order < self._places[loop.leader].order:
+            return place.turns > 1 and _MOST_ALLOCATIONS * place.turns >= loop.turns
+        return place.turns > _MOST_ALLOCATIONS * loop.turns
 
     def _decide(self, loops: Loops, loop: _Loop, generation: int) -> Decision:
         if any(_encloses(outer, loops) for outer in self._counted):
@@ -140,7 +154,8 @@ class LoopDetector:
             return _NOTHING
         if loops not in self._counted:
             self._counted[loops], loop.ticks = loop, 0
-        ticks, loop.ticks = loop.turns - loop.ticks, loop.turns
+        ticks = max(0, loop.turns - loop.ticks)
+        loop.ticks += ticks
         return Decision(ticks)
 
     def _take_over(self, loops: Loops, loop: _Loop) -> Decision:

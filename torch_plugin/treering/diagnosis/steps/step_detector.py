@@ -162,7 +162,9 @@ class StepDetector:
             if key[0] is Signal.BATCH:
                 return int(turn.has_work or count > _PATIENCE_WITH_CALLS)
         if not count:
-            return int(key[0] is Signal.BATCH and turn.is_last_of_loader)
+            if key[0] is Signal.BATCH:
+                return int(turn.is_last_of_loader)
+            return int(not call_site.in_library and self._changes_loop(turn, call_site.loops))
         if call_site.loops not in self._outer_loops:
             self._outer_loops[call_site.loops] = self._outer_loop(call_site.loops)
         outer = self._outer_loops[call_site.loops]
@@ -173,6 +175,15 @@ class StepDetector:
         self._independent_loops.add(call_site.loops)
         self._outer_loops.clear()
         return count
+
+    def _changes_loop(self, turn: _Turn, loops: Loops) -> bool:
+        """Whether a loop that is known to make steps takes over from another, as in an epoch."""
+        if loops in turn.last_in_loop or (loops, False) not in self._ticking_places:
+            return False
+        return self._outer_loop(loops) is None and all(
+            (other, False) in self._ticking_places and other[: len(loops)] != loops[: len(other)]
+            for other in turn.last_in_loop
+        )
 
     def _outer_loop(self, loops: Loops) -> Loops | None:
         """The outermost loop whose turns include this one's."""

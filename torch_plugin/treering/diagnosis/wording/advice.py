@@ -41,8 +41,8 @@ _BY_CAUSE: dict[Cause, Advice] = {
     ),
     "cache": Advice(
         "",
-        "The lru_cache keeps every result and every argument, and a tensor never matches as a "
-        "key. Give it a small maxsize, call cache_clear(), or key it on plain values.",
+        "The cache keeps every result and every argument, and its keys keep being new. Give "
+        "lru_cache a small maxsize, call cache_clear(), or use keys that repeat.",
     ),
     "traceback": Advice(
         "",
@@ -112,10 +112,25 @@ _DECODING_CACHES = Advice(
     "Each entry is a model's cache of keys and values. Remove it when its request is finished, "
     "or keep only the most recent ones.",
 )
-_CACHED_MODULES = Advice(
+_CACHED_OBJECTS = Advice(
     "",
-    "An lru_cache keeps its arguments, self included, and so keeps each model alive. Keep the "
-    "value on the instance instead, give it a small maxsize, or call cache_clear().",
+    "A cache keeps its arguments, self included, and so keeps each of these objects alive. Keep "
+    "the value on the instance instead, give lru_cache a small maxsize, or call cache_clear().",
+)
+_REPEATER = Advice(
+    "through itertools.cycle",
+    "itertools.cycle keeps every item of its first pass. Start the iterable again instead, as "
+    "with `while True: yield from loader`, or move each batch to the device afterwards.",
+)
+_OUTPUT_ON_CONTEXT = Advice(
+    "a cycle of an output and its ctx, waiting for the garbage collector",
+    "The output is an attribute of its own ctx, which makes a cycle. Use "
+    "ctx.save_for_backward(output) instead.",
+)
+_RENEWED_TENSOR = Advice(
+    "one tensor that grows, and starts again",
+    "Each step makes a larger copy, so the peak holds it twice. If that matters, allocate its full "
+    "size once and fill it, or gather pieces that the loop does not read on the host.",
 )
 _MODULES = Advice(
     "",
@@ -143,6 +158,8 @@ def _for_container(growth: Growth) -> Advice:
     holder = growth.main.holder
     if holder.growing == 0 and holder.variable.thread:
         return _THREADS
+    if holder.grows_inside(Kind.REPEATER):
+        return _REPEATER
     if holder.grows_inside(Kind.QUEUE):
         return _QUEUE
     if holder.meets(Kind.DATASET):
@@ -161,8 +178,15 @@ def advice_for(growth: Growth) -> Advice:
         return _STALE_STATE
     if holder.meets(Kind.DECODING_CACHE) and cause in ("container", "view", "concatenation"):
         return _ONE_DECODING_CACHE if growth.main.is_resized else _DECODING_CACHES
-    if cause == "cache" and holder.multiplies(Kind.PARAMETER):
-        return _CACHED_MODULES
+    entries = holder.hops[holder.growing :]
+    if cause == "cache" and any(
+        {Kind.PARAMETER, Kind.USERS_OBJECT} & hop.reaches for hop in entries
+    ):
+        return _CACHED_OBJECTS
+    if holder.meets(Kind.OUTPUT_ON_CONTEXT):
+        return _OUTPUT_ON_CONTEXT
+    if cause == "concatenation" and growth.releases:
+        return _RENEWED_TENSOR
     if cause == "autograd_graph" and holder.has(Link.GRADIENT):
         return _GRADIENT_GRAPH
     return _for_container(growth) if cause == "container" else _BY_CAUSE[cause]
