@@ -32,6 +32,16 @@ def test_known_values_raise_no_doubt_and_break_no_rule(small):
     assert small.json["violations"] == 0
 
 
+def test_a_kernel_that_would_follow_stale_addresses_is_refused(small):
+    assert "`mode` does not run on the simulator" in small.json["long mode"]
+
+
+def test_calls_without_boxing_compute_just_what_boxed_calls_do(run_script):
+    seen = run_script(JOBS / "shortcuts.py").json
+    assert seen["differences"] == []
+    assert min(seen["known"], seen["stand-ins"], seen["blank"]) > 20
+
+
 def test_the_allocator_sees_the_same_with_and_without_values(run_script):
     def run(is_on):
         job, variables = JOBS / "allocator_requests.py", {"_TREERING_SIM_VALUES": is_on}

@@ -94,6 +94,34 @@ def types_and_transfers(device):
 
 
 @case
+def a_download_that_does_not_block_is_right_after_a_wait(device):
+    downloaded = (numbers(device, 5, 5) * 2).to("cpu", torch.double, non_blocking=True)
+    torch.cuda.synchronize()
+    return downloaded
+
+
+@case
+def results_that_overwrite_an_input(device):
+    ids = tokens(device, 6, 6)
+    factors, pivots = torch.linalg.lu_factor(numbers(device, 4, 4))
+    unpacked = factors.new_empty(0), factors.new_empty(0), factors.view(4, 4)
+    return (
+        *torch.linalg.lu(numbers(device, 3, 5, 5)),
+        *torch.lu_unpack(factors, pivots, out=unpacked),
+        torch.cumsum(ids, 0, out=ids),
+    )
+
+
+@case
+def results_given_to_a_kernel_for_all_devices(device):
+    ids = tokens(device, 5, 9)
+    modes, greatest = [(ids.new_zeros(5), ids.new_zeros(5)) for _ in range(2)]
+    torch.mode(ids, out=modes)
+    torch.cummax(ids[0, :5], 0, out=greatest)
+    return *modes, *greatest
+
+
+@case
 def large_tensors_of_one_value(device):
     mask = torch.ones(64, 1 << 16, dtype=torch.long, device=device)
     return mask.bool().all(), (mask == 0).any(), mask.sum(1), (1 - mask).nonzero()
@@ -175,6 +203,14 @@ def difference(function):
     return None
 
 
+def refusal_of_a_long_mode():
+    try:
+        tokens("cuda", 2, 3000).mode()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
 differences = {function.__name__: difference(function) for function in CASES}
 unknown = treering.report()["unknown_values"]
 print(
@@ -182,6 +218,7 @@ print(
         {
             "differences": differences,
             "unknown": unknown,
+            "long mode": refusal_of_a_long_mode(),
             "violations": simulation.counters().violations,
         }
     )

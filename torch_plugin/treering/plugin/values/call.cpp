@@ -9,18 +9,11 @@
 #include <limits>
 #include <numeric>
 
+#include "bounds.h"
 #include "simulator.h"
 
 namespace treering::values {
 namespace {
-
-// In elements. What steers a program is integers and flags, a few for each token of a batch.
-constexpr int64_t MOST_WHOLE_NUMBERS = 1 << 20;
-constexpr int64_t MOST_FLOATS = 1 << 16;
-// A model's own arithmetic is most of a job's operations, and so gets least.
-constexpr int64_t MOST_MODEL_FLOATS = 1 << 12;
-// The script itself waits for a count, which is rare, and a wrong one changes its requests.
-constexpr int64_t MOST_AWAITED_ELEMENTS = 1 << 24;
 
 // Stands for a tensor on the device in the arguments that a graph keeps.
 const at::Tensor &placeholder() {
@@ -78,12 +71,24 @@ const c10::IValue *Call::argument(const char *name) const {
 
 // ---- Before the kernel ----
 
-// A kernel may first clear or copy into its operand, through operations that do take effect.
-void Call::keep_inputs_that_it_changes() {
+bool Call::shares_memory_with_a_result(const at::Tensor &input) const {
     for (size_t index = 0; index < arguments_.size(); index++) {
         const c10::IValue &value = arguments_[index];
-        if (!op_.roles[index].is_read || !op_.roles[index].is_written || op_.keeps_sameness ||
-            !value.isTensor() || !is_on_device(value.toTensor())) {
+        if (op_.roles[index].is_written && value.isTensor() && is_on_device(value.toTensor()) &&
+            value.toTensor().is_alias_of(input)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// A kernel may first clear or copy into its result, through operations that do take effect. The
+// result may be an input: in place, or as `linalg.lu` unpacks its factors over themselves.
+void Call::keep_inputs_that_it_changes() {
+    for (size_t index = 0; op_.may_change_inputs && index < arguments_.size(); index++) {
+        const c10::IValue &value = arguments_[index];
+        if (!op_.roles[index].is_read || !value.isTensor() || !is_on_device(value.toTensor()) ||
+            !shares_memory_with_a_result(value.toTensor())) {
             continue;
         }
         const View view(value.toTensor());
@@ -97,11 +102,7 @@ void Call::keep_inputs_that_it_changes() {
 
 void Call::announce_operands() const {
     for (const c10::IValue &value : arguments_) {
-        visit_device_tensors(value, [](const at::Tensor &tensor) {
-            if (tensor.numel() > 0 && tensor.has_storage() && tensor.storage().data() != nullptr) {
-                treering_sim_note_operand(reinterpret_cast<uintptr_t>(tensor.const_data_ptr()));
-            }
-        });
+        visit_device_tensors(value, announce);
     }
 }
 

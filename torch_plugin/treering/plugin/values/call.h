@@ -36,6 +36,7 @@ class Call {
     };
     struct Replay;
 
+    bool shares_memory_with_a_result(const at::Tensor &input) const;
     void find_operands();
     void find_results(at::ArrayRef<c10::IValue> returned);
     void leave_to_replay();

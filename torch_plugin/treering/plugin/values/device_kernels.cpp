@@ -4,52 +4,14 @@
 
 #include "call.h"
 #include "host_weights.h"
+#include "running.h"
+#include "shortcuts.h"
 #include "simulator.h"
 
 namespace treering::values {
 namespace {
 
 OnUnknown *tell_of_unknown = nullptr;
-
-// Kernels call other operators, which have their results by the time they return. So an operation
-// needs computing only if it has itself launched a kernel that computed nothing.
-class Running {
-  public:
-    explicit Running(const Operator &op) : op_(op) {
-        innermost_ = this;
-    }
-    Running(const Running &) = delete;
-    Running &operator=(const Running &) = delete;
-
-    ~Running() {
-        innermost_ = caller_;
-        if (caller_ != nullptr) {
-            caller_->settled_kernels_ += treering_sim_idle_kernel_count() - first_kernel_;
-        } else {
-            treering_sim_note_operand(0);  // it may have launched nothing
-        }
-    }
-
-    bool has_idle_kernels() const {
-        return treering_sim_idle_kernel_count() - first_kernel_ > settled_kernels_;
-    }
-
-    static bool is_inside(bool Operator::*trait) {
-        const Running *running = innermost_;
-        while (running != nullptr && !(running->op_.*trait)) {
-            running = running->caller_;
-        }
-        return running != nullptr;
-    }
-
-  private:
-    static inline thread_local Running *innermost_ = nullptr;
-
-    const Operator &op_;
-    Running *caller_ = innermost_;
-    uint64_t first_kernel_ = treering_sim_idle_kernel_count();
-    uint64_t settled_kernels_ = 0;
-};
 
 void run(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack &stack) {
     const Running running(op);
@@ -106,6 +68,26 @@ void run_copying(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack
     }
 }
 
+// Over a long axis its host code takes addresses from what Thrust's kernels have found.
+void run_mode(const Operator &op, c10::DispatchKeySet keys, torch::jit::Stack &stack) {
+    constexpr int64_t LONGEST_AXIS = 2048;
+    const auto arguments = torch::jit::last(stack, op.roles.size());
+    const at::Tensor &input = arguments[0].toTensor();
+    TORCH_CHECK(input.dim() == 0 || input.numel() == 0 || input.scalar_type() == at::kBool ||
+                    (input.size(arguments[1].toInt()) <= LONGEST_AXIS && input.numel() < INT32_MAX),
+                "treering: `mode` does not run on the simulator over an axis longer than ",
+                LONGEST_AXIS, ", or over 2^31 elements. Use `bincount` or `unique`");
+    run(op, keys, stack);
+}
+
+// With `out=`, some operators have one kernel for all devices, which launches by itself.
+bool may_launch(const c10::OperatorHandle &handle) {
+    const std::vector<c10::Argument> &arguments = handle.schema().arguments();
+    return handle.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
+           (handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) &&
+            !handle.hasTag(at::Tag::generated) && !arguments.empty() && arguments.back().is_out());
+}
+
 // Null for an operator that launches nothing.
 Interceptor interceptor_for(const Operator &op) {
     if (op.kernel.isFallthrough() ||
@@ -117,6 +99,9 @@ Interceptor interceptor_for(const Operator &op) {
             return nullptr;
         }
     }
+    if (op.name == "mode") {
+        return run_mode;
+    }
     return op.name == "_local_scalar_dense" ? run_reading : op.counts ? run_counting : run;
 }
 
@@ -126,18 +111,20 @@ void compute_small_results(OnUnknown on_unknown) {
     tell_of_unknown = new OnUnknown(std::move(on_unknown));  // outlives Python
     treering_sim_follow_values();
     c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+    const Shortcuts common = common_shortcuts();
+    const Shortcuts none;
     for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
         const std::optional<c10::OperatorHandle> handle = dispatcher.findSchema(name);
-        if (handle && name.getNamespace() == "aten" &&
-            handle->hasKernelForDispatchKey(c10::DispatchKey::CUDA)) {
-            if (const Interceptor found =
-                    interceptor_for(Operator(*handle, c10::DispatchKey::CUDA))) {
-                intercept(*handle, c10::DispatchKey::CUDA, found);
+        if (handle && name.getNamespace() == "aten" && may_launch(*handle)) {
+            const Operator op(*handle, c10::DispatchKey::CUDA);
+            if (const Interceptor found = interceptor_for(op)) {
+                intercept(op, found, found == run && !op.may_change_inputs ? common : none);
             }
         }
     }
     // It has one kernel for all devices, which launches without calling another operator.
-    intercept(dispatcher.findSchemaOrThrow("aten::copy_", ""), c10::DispatchKey::CUDA, run_copying);
+    intercept({dispatcher.findSchemaOrThrow("aten::copy_", ""), c10::DispatchKey::CUDA},
+              run_copying, shortcut_for_copies());
 }
 
 }  // namespace treering::values

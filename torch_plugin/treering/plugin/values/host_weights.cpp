@@ -1,6 +1,12 @@
 #include "host_weights.h"
 
+#include <ATen/ops/add_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/fill_ops.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/mul_ops.h>
+#include <ATen/ops/normal_ops.h>
+#include <ATen/ops/zero_ops.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -109,6 +115,20 @@ void run_unless_on_left_out_parameter(const Operator &op, c10::DispatchKeySet ke
     op.kernel.callBoxed(op.handle, keys, &stack);
 }
 
+template <typename Signature>
+struct UnlessLarge;
+
+template <typename... Rest>
+struct UnlessLarge<at::Tensor &(at::Tensor &, Rest...)> {
+    static at::Tensor &call(c10::OperatorKernel *self, c10::DispatchKeySet keys,
+                            at::Tensor &written, Rest... rest) {
+        const auto &op = *static_cast<const Operator *>(self);
+        return is_large(written)
+                   ? intercept_in_place(op, keys, written, rest...)
+                   : op.call_unboxed<at::Tensor &, at::Tensor &, Rest...>(keys, written, rest...);
+    }
+};
+
 class GuardedAllocator final : public c10::Allocator {
   public:
     c10::DataPtr allocate(size_t size_bytes) override {
@@ -136,11 +156,16 @@ void spare_host_memory(uint64_t machine_bytes, std::function<void()> on_first, s
     host = new Host{machine_bytes, std::move(on_first), std::move(advice)};  // outlives Python
     static auto *allocator = new GuardedAllocator;
     c10::SetCPUAllocator(allocator);
-    const auto intercept_all = [](Interceptor interceptor,
-                                  std::initializer_list<c10::OperatorName> names) {
+    namespace ops = at::_ops;
+    const Shortcuts shortcuts =
+        shortcuts_like<UnlessLarge, ops::add__Tensor, ops::copy_, ops::fill__Scalar,
+                       ops::mul__Tensor, ops::normal_, ops::zero_>();
+    const auto intercept_all = [&](Interceptor interceptor,
+                                   std::initializer_list<c10::OperatorName> names) {
         for (const c10::OperatorName &name : names) {
-            intercept(c10::Dispatcher::singleton().findSchema(name).value(), c10::DispatchKey::CPU,
-                      interceptor);
+            intercept(
+                {c10::Dispatcher::singleton().findSchema(name).value(), c10::DispatchKey::CPU},
+                interceptor, shortcuts);
         }
     };
     intercept_all(run_unless_left_out,

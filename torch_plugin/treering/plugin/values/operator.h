@@ -3,18 +3,40 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
-#include <functional>
+#include <string>
 #include <string_view>
+#include <unordered_map>
 
 namespace treering::values {
 
-struct Operator {
-    Operator(const c10::OperatorHandle &of, c10::DispatchKey key);
+struct Operator;
+using Interceptor = void (*)(const Operator &op, c10::DispatchKeySet keys,
+                             torch::jit::Stack &stack);
+
+struct Operator final : c10::OperatorKernel {
+    Operator(const c10::OperatorHandle &of, c10::DispatchKey for_key);
 
     bool is_one_of(std::initializer_list<std::string_view> names) const;
 
+    // For the dispatcher.
+    void operator()(const c10::OperatorHandle & /*handle*/, c10::DispatchKeySet keys,
+                    torch::jit::Stack *stack) const {
+        interceptor(*this, keys, *stack);
+    }
+
+    // Only from a shortcut, whose types are then the kernel's.
+    template <typename Return, typename... Arguments>
+    Return call_unboxed(c10::DispatchKeySet keys, Arguments... arguments) const {
+        using Function = Return(c10::OperatorKernel *, c10::DispatchKeySet, Arguments...);
+        return reinterpret_cast<Function *>(unboxed_function)(functor, keys, arguments...);
+    }
+
     c10::OperatorHandle handle;
+    c10::DispatchKey key;
     c10::KernelFunction kernel;
+    void *unboxed_function = nullptr;
+    c10::OperatorKernel *functor = nullptr;
+    Interceptor interceptor = nullptr;
     std::string_view name;  // without "aten::" or an overload's name
 
     struct Role {
@@ -30,14 +52,39 @@ struct Operator {
     bool chooses_indices;  // its last result holds the places of the best elements
     bool counts;           // the host reads what a kernel has counted, to size or give the result
     bool is_sized_by_values;
+    bool may_change_inputs;  // before they have been read for computing it
 };
 
-using Interceptor = void (*)(const Operator &op, c10::DispatchKeySet keys,
-                             torch::jit::Stack &stack);
+// Functions that take an operator's arguments as C++ passes them, by the name of their signature.
+// Boxing those arguments for an interceptor costs a tenth of a training step.
+using Shortcuts = std::unordered_map<std::string, void *>;
 
-// From now on and on every thread, calls that reach the operator's kernel for `key` go to
-// `interceptor`. They have passed autograd, autocast, subclasses and modes by then.
-void intercept(const c10::OperatorHandle &handle, c10::DispatchKey key, Interceptor interceptor);
+// `Entry<Signature>::call`, for the signature of each of these classes of at::_ops.
+template <template <typename> class Entry, typename... Examples>
+Shortcuts shortcuts_like() {
+    return {{c10::impl::CppSignature::make<typename Examples::schema>().name(),
+             reinterpret_cast<void *>(&Entry<typename Examples::schema>::call)}...};
+}
+
+template <typename Value>
+[[gnu::noinline]] void box(torch::jit::Stack &stack, const Value &value) {
+    stack.emplace_back(value);
+}
+
+// Where the shortcut of an operator in place finds that it needs the interceptor after all.
+template <typename... Rest>
+at::Tensor &intercept_in_place(const Operator &op, c10::DispatchKeySet keys, at::Tensor &written,
+                               const Rest &...rest) {
+    torch::jit::Stack stack{written};
+    (box(stack, rest), ...);
+    op.interceptor(op, keys, stack);
+    return written;
+}
+
+// From now on and on every thread, calls that reach the operator's kernel go to the shortcut with
+// its signature, or else to `interceptor`. They have passed autograd, autocast, subclasses and
+// modes by then.
+void intercept(const Operator &op, Interceptor interceptor, const Shortcuts &shortcuts = {});
 
 // While it lives, this thread's operations are seen by no mode, profiler or warning filter.
 class Unobserved : c10::WarningHandler {

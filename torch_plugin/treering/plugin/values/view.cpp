@@ -27,15 +27,25 @@ uint64_t pattern_of(uint64_t element, uint64_t element_bytes) {
 
 }  // namespace
 
+uint64_t address_of(const at::Tensor &tensor) {
+    const void *start = tensor.has_storage() ? tensor.storage().data() : nullptr;
+    return start ? reinterpret_cast<uint64_t>(start) + tensor.storage_offset() * tensor.itemsize()
+                 : 0;
+}
+
+void announce(const at::Tensor &tensor) {
+    if (const uint64_t address = tensor.numel() > 0 ? address_of(tensor) : 0) {
+        treering_sim_note_operand(address);
+    }
+}
+
 View::View(const at::Tensor &tensor)
-    : address_(tensor.has_storage() ? reinterpret_cast<uint64_t>(tensor.storage().data()) : 0),
+    : address_(address_of(tensor)),
       sizes_(tensor.sizes()),
       strides_(tensor.strides()),
       numel_(tensor.numel()),
       type_(tensor.scalar_type()),
-      is_plain_(!tensor.is_conj() && !tensor.is_neg() && (address_ != 0 || numel_ == 0)) {
-    address_ += tensor.storage_offset() * element_bytes();
-}
+      is_plain_(!tensor.is_conj() && !tensor.is_neg() && (address_ != 0 || numel_ == 0)) {}
 
 View::Runs View::runs() const {
     Runs runs;

@@ -7,6 +7,11 @@
 
 namespace treering::values {
 
+// Of its first element, or 0 if it has no memory.
+uint64_t address_of(const at::Tensor &tensor);
+// Says that the next kernel uses it, so that the kernel faults if it is paused.
+void announce(const at::Tensor &tensor);
+
 struct Summary {
     bool known = true;
     std::optional<uint64_t> element;  // its bits, if all elements are the same
