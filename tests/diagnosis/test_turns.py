@@ -140,14 +140,14 @@ def test_each_loop_makes_thirty_generations(loop):
     assert job.generation == 30
 
 
-def test_loops_that_take_turns_lose_only_the_first_change():
+def test_loops_that_take_turns_are_both_counted():
     job = Job()
     for _ in range(10):
         for _ in range(10):
             job.train()
         for _ in range(5):
             job.send(Signal.MODULE)
-    assert job.generation == 149
+    assert job.generation == 150
 
 
 def test_a_trainers_generation_is_an_optimizer_step():

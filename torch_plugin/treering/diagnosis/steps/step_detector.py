@@ -168,7 +168,10 @@ class StepDetector:
         if call_site.loops not in self._outer_loops:
             self._outer_loops[call_site.loops] = self._outer_loop(call_site.loops)
         outer = self._outer_loops[call_site.loops]
-        if outer is None or turn.last_in_loop.get(outer, 0) > last:
+        if outer is None:
+            # Only now is a new loop known to make steps, so its first one has not been counted.
+            return 1 + (not call_site.in_library and self._follows_another(turn, call_site.loops))
+        if turn.last_in_loop.get(outer, 0) > last:
             return 1
         if count < self._patience(call_site.loops, outer):
             return 0
@@ -180,9 +183,14 @@ class StepDetector:
         """Whether a loop that is known to make steps takes over from another, as in an epoch."""
         if loops in turn.last_in_loop or (loops, False) not in self._ticking_places:
             return False
-        return self._outer_loop(loops) is None and all(
+        return self._outer_loop(loops) is None and self._follows_another(turn, loops)
+
+    def _follows_another(self, turn: _Turn, loops: Loops) -> bool:
+        """Whether the turn began in other loops that make steps, none around or inside this one."""
+        others = turn.last_in_loop.keys() - {loops}
+        return bool(others) and all(
             (other, False) in self._ticking_places and other[: len(loops)] != loops[: len(other)]
-            for other in turn.last_in_loop
+            for other in others
         )
 
     def _outer_loop(self, loops: Loops) -> Loops | None:
