@@ -1,6 +1,7 @@
 """The judge, on synthetic series and without PyTorch."""
 
 import random
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,14 @@ def test_the_last_piece_decides_whatever_came_before(prelude, before):
     counts = [prelude(n) for n in range(1, before + 1)] or [0]
     piece = shape_on(counts + [counts[-1] + 3 * n for n in range(1, 71)])
     assert (piece.form, piece.piece.bytes_per_generation) == (Form.RAMP, 3 * BLOCK)
+
+
+@pytest.mark.parametrize("skipped", [10, 30])
+def test_one_skipped_step_does_not_bring_a_warm_up_into_the_rate(skipped):
+    added = [0 if n == skipped else min(n, 50) * BLOCK for n in range(1, 101)]
+    counts = list(accumulate(map(bool, added)))
+    _, (growth,) = judged(origin_of(counts, sizes=list(accumulate(added))))
+    assert growth.bytes_per_generation == 50 * BLOCK
 
 
 @pytest.mark.parametrize("generations", [18, 200, 20_000])

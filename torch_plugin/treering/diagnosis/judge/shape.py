@@ -174,7 +174,8 @@ def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], r
     start, end = times[0] + duration / 4, bisect.bisect_left(times, times[-1])
     long_wait = max(max(waits) / 2, 1.5 * duration / (rises - 1))
     burst_ends = [index for index, wait in enumerate(waits) if wait >= long_wait]
-    if burst_ends and times[burst_ends[0]] <= times[0] + duration / 2:
+    has_bursts = len(burst_ends) > 1 or max(waits) >= _BREAK * duration / (rises - 1)
+    if has_bursts and times[burst_ends[0]] <= times[0] + duration / 2:
         third = times[0] + duration / 3
         start = min((times[index] for index in burst_ends), key=lambda time: abs(time - third))
         if times[burst_ends[-1]] - start >= duration / 2:  # The last burst may be unfinished.
