@@ -46,6 +46,8 @@ class Kind(enum.Enum):
     DECODING_CACHE = enum.auto()
     FUNCTION_CACHE = enum.auto()
     DICTIONARY = enum.auto()
+    TENSOR_KEYS = enum.auto()
+    """A dictionary whose key is a tensor."""
     QUEUE = enum.auto()
     REPEATER = enum.auto()
     """An itertools.cycle."""

@@ -257,6 +257,8 @@ class Paths:
                 self._optimized[id(owner)] = set(map(id, modules.parameters([], [owner])))
             is_current = id(key) in self._optimized[id(owner)]
             kind = Kind.OPTIMIZER_STATE if is_current else Kind.STALE_STATE
+        elif objects.is_a(key, torch.Tensor):
+            path = path.reaching(Kind.TENSOR_KEYS)
         return path.reaching(kind).then(Hop(Link.ELEMENT, _name_of_key(key)), parent, child)
 
     def _keys_of(self, index: int) -> dict[int, object]:

@@ -147,6 +147,11 @@ _ENTRIES = Advice(
     "Remove each entry with pop() or del when it has served, bound the dictionary, or keep its "
     "values off the device with .item() or .detach().cpu().",
 )
+_TENSOR_KEYS = Advice(
+    "",
+    "The dictionary's keys are tensors, which hash by identity, so one with equal values is a new "
+    "key. Use a key that repeats, such as an index or a shape, or remove entries with pop().",
+)
 _GRADIENT_GRAPH = Advice(
     "through its autograd graph",
     "backward(create_graph=True) gives .grad a graph, which grows with each call. Set .grad to "
@@ -166,6 +171,8 @@ def _for_container(growth: Growth) -> Advice:
         return _DATASET
     if holder.multiplies(Kind.PARAMETER):
         return _MODULES
+    if Kind.TENSOR_KEYS in holder.container.reaches:
+        return _TENSOR_KEYS
     is_dictionary = Kind.DICTIONARY in holder.container.reaches
     return _ENTRIES if is_dictionary else _BY_CAUSE["container"]
 
