@@ -105,6 +105,15 @@ def check_a_leak_is_diagnosed_as_it_starts_to_spill():
     assert "leak" in [report["spill"]["cause"] for report in saved if report["spill"]]
 
 
+def check_no_early_warning_follows_the_diagnosis():
+    outputs = []
+    for _ in range(9):
+        treering.step()
+        outputs.append(torch.empty(150 * MIB, dtype=torch.uint8, device="cuda"))
+    before, _, after = printed().partition("save a checkpoint")
+    assert ("Possible leak" in before, "Possible leak" in after) == (True, False)
+
+
 def check_a_leak_is_diagnosed_after_an_innocent_spill():
     spike = [block(700 * MIB), block(400 * MIB)]
     spike.clear()

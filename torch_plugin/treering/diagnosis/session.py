@@ -86,7 +86,7 @@ class Session:
             self.on_restart(())
             self._hear_allocations()
             if settings.current().spill and backend.mode == "treering" and self._shim is not None:
-                self._spills = spills.SpillWatch(self._shim, self._warn)
+                self._spills = spills.SpillWatch(self._shim)
                 compiler.hide(Session._on_spill)
                 self._shim.set_spill_listener(self._on_spill)
             if self._sigterm is None and settings.current().report is not None:
@@ -202,7 +202,7 @@ class Session:
     def _follow_spills(self) -> None:
         if self._spills is not None and self._review is not None:
             with self._guard(missing.SPILLS):
-                if self._spills.catch_up(self._review.history):
+                if self._spills.catch_up(self._review):
                     self._save("running")
 
     def _explain(self, error: BaseException) -> None:

@@ -45,7 +45,7 @@ class Review:
     """Judges a history now and then, warns once, and explains running out of memory."""
 
     def __init__(self, history: History, warn: Callable[[schema.Finding, bool], None]) -> None:
-        self._warn = warn
+        self._show = warn
         self._warned: schema.Finding | None = None
         self.out_of_memory: schema.OutOfMemory | None = None
         self._fatal_leaks: list[schema.Finding] = []
@@ -97,12 +97,16 @@ class Review:
                 interval = min(interval, max(1, steps_left // 8))
                 is_warranted = early_warning.is_warranted(growth, steps_left, _code_never_stops)
                 if is_warranted and not self.history.is_loading:
-                    self._warned = finding
-                    self._warn(finding, simulation.active())
+                    self.warn(finding)
         self._next_generation = self.history.generation + interval
         self._affordable_at += (time.thread_time() - started) / _SHARE_OF_TIME
         before, self._state = self._state, (self.verdict, len(self.findings), bool(self._warned))
         return before != self._state
+
+    def warn(self, finding: schema.Finding) -> None:
+        """Shows it now. No early warning follows."""
+        self._warned = self._warned or finding
+        self._show(finding, simulation.active())
 
     def explain_driver_failure(self, device: int) -> str:
         """For a failure of the driver's or a library's own request."""

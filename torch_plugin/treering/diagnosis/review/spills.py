@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from treering import simulation
 from treering.base import core, settings
 from treering.base.notices import print_notice
 from treering.diagnosis.collect.spills import Origin, Spill, SpillLog
 from treering.diagnosis.introspect import statements
 from treering.diagnosis.review import shortages
+from treering.diagnosis.review.conclusions import Review
 from treering.diagnosis.review.history import History
 from treering.diagnosis.wording import spills as wording
 from treering.plugin.shim import Shim
@@ -49,10 +48,10 @@ def _sites(history: History, by_origin: Counter[Origin]) -> list[schema.Site]:
 
 
 class SpillWatch:
-    """For a job that may spill. `warn` shows a finding."""
+    """For a job that may spill."""
 
-    def __init__(self, shim: Shim, warn: Callable[[schema.Finding, bool], None]) -> None:
-        self._shim, self._warn = shim, warn
+    def __init__(self, shim: Shim) -> None:
+        self._shim = shim
         self._log = SpillLog(shim)
         self._cause: schema.OutOfMemoryCause | None = None
         self._has_announced = self._has_shown_leak = False
@@ -62,8 +61,9 @@ class SpillWatch:
         self._log.read()
         self._log = SpillLog(self._shim)
 
-    def catch_up(self, history: History) -> bool:
+    def catch_up(self, review: Review) -> bool:
         """True if there is something new to save."""
+        history = review.history
         is_first = self._log.first is None
         spills = self._log.read()
         if not spills:
@@ -85,7 +85,7 @@ class SpillWatch:
         if leaks:
             self._has_shown_leak = True
             for leak in leaks[:_MOST_LEAKS_SHOWN]:
-                self._warn(leak, simulation.active())
+                review.warn(leak)
             print_notice(wording.LEAK_GOES_ON)
         return is_first or bool(leaks)
 
