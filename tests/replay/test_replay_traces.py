@@ -25,8 +25,9 @@ from treering.replay.format import (
 from treering.replay.history import Unreadable
 
 MIB, GIB = 1 << 20, 1 << 30
-# Never write this file again: it stands for those that users have kept.
+# Never write these files again: they stand for those that users have kept.
 SAMPLE = Path(__file__).with_name("sample_v1.trace")
+SAMPLE_V2 = SAMPLE.with_name("sample_v2.trace")
 DOCUMENTED = {
     name: int(number)
     for number, name in re.findall(
@@ -90,6 +91,15 @@ def test_the_sample_of_version_1_is_replayed_whole():
     assert (first.device, first.peak_requested_bytes) == (0, 5000 * MIB + 1001)
     assert (first.recorded_peak_reserved_bytes, first.recorded_refusals) == (6000 * MIB, 1)
     assert (second.device, second.peak_requested_bytes, second.reserved_bytes) == (3, 5 * MIB, 0)
+
+
+def test_the_sample_of_version_2_is_replayed_whole():
+    records = format.decode(readers.read_path(SAMPLE_V2).records)
+    tags = [(14, 1, 0), (14, 2, 0), (15, 0, 1), (15, 1, 2), (15, 2, 1), (15, 2, 2), (14, 0, 0)]
+    assert [each for each in records if each[0] >= 14] == [*tags, (15, 3, 300 * MIB)]
+    (device,) = engine.play(readers.read_path(SAMPLE_V2)).devices
+    assert (device.peak_paused_bytes, device.live_bytes) == (10 * MIB, 10 * MIB)
+    assert (device.recorded_spilled_bytes, device.peak_requested_bytes) == (300 * MIB, 310 * MIB)
 
 
 def test_the_spare_bytes_of_the_header_are_ignored():

@@ -33,6 +33,21 @@ def test_every_published_format_can_still_be_read(report_command, sample):
     assert f"{site['file']}:{site['line']}" in report_command(sample, "--html", "page.html")
 
 
+def test_no_field_of_a_saved_report_is_lost():
+    def assert_within(saved, loaded):
+        if isinstance(saved, dict):
+            for name, value in saved.items():
+                assert_within(value, loaded[name])
+        elif isinstance(saved, list):
+            for pair in zip(saved, loaded, strict=True):
+                assert_within(*pair)
+        else:
+            assert saved == loaded
+
+    sample = SAMPLES / "format1_peak_and_spill.json"
+    assert_within(json.loads(sample.read_text()), reading.load(sample))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_again_by_another_tool(tmp_path, encoding):
     text = MINIMAL.replace(": 200,", ": 200.0,")
