@@ -107,9 +107,11 @@ def check_a_leak_is_diagnosed_as_it_starts_to_spill():
 
 def check_no_early_warning_follows_the_diagnosis():
     outputs = []
-    for _ in range(9):
+    for _ in range(13):
         treering.step()
-        outputs.append(torch.empty(150 * MIB, dtype=torch.uint8, device="cuda"))
+        working = [block(100 * MIB) for _ in range(6)]
+        outputs.append(torch.empty(64 * MIB, dtype=torch.uint8, device="cuda"))
+        del working
     before, _, after = printed().partition("save a checkpoint")
     assert ("Possible leak" in before, "Possible leak" in after) == (True, False)
 
