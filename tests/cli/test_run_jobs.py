@@ -83,5 +83,5 @@ def test_a_script_that_needs_values_is_told_so(run_script):
 
 @pytest.mark.skipif(not ctypes.util.find_library("jemalloc"), reason="jemalloc is not installed")
 def test_jemalloc_is_preloaded(run_script):
-    source = "from treering import core; print(core.host_heap_bytes())"
+    source = "from treering.base import core; print(core.host_heap_bytes())"
     assert run_script(source, options=["--jemalloc"]).json > 0

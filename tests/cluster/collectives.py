@@ -186,7 +186,9 @@ def check_buffers_come_out_of_the_device_and_go_back():
     assert 500 * MIB < taken_bytes < min(900 * MIB, ranks.nccl_peak_bytes()), taken_bytes
     assert torch.cuda.memory_reserved() == reserved_bytes
     dist.destroy_process_group(group)
-    assert torch.cuda.mem_get_info()[0] == free_bytes
+    left_bytes = free_bytes - torch.cuda.mem_get_info()[0]
+    dist.barrier()  # In the next check, rank 0 takes memory on the others' devices.
+    assert left_bytes == 0
 
 
 def check_data_parallel_in_one_process():

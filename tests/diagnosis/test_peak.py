@@ -36,6 +36,7 @@ ON_BOTH = [
 ]
 PACED_BY_TIME = ["with_company", "many_small"]
 OTHERS = ["reentrant", "compiled", "creeping", "growing_batch", "separate_blocks", "steady"]
+OTHERS += ["legacy_memory"]
 
 
 def run(run_jobs, names, allocator):
@@ -123,6 +124,11 @@ def test_a_peak_in_the_optimizer(jobs):
     assert peak["phase"] == "optimizer"
     parts = mib(peak, "parameters", "gradients", "optimizer_state", "temporaries", "activations")
     assert parts == [128, 128, 256, 128, 0]
+
+
+def test_legacy_memory_is_no_graph_pool(jobs):
+    peak = jobs["legacy_memory"].report["peak"]
+    assert (peak["bytes"], peak["categories"]["graph_pools"]) == (8 * MIB, 0)
 
 
 def test_a_graph_has_its_pool_and_libraries_their_workspaces(jobs):

@@ -96,6 +96,7 @@ def test_ctrl_c_is_no_failure_of_the_script(run_script):
     script = """
     import signal, torch
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     for step in range(100):
         torch.ones(8, device="cuda")
         if step == 30:

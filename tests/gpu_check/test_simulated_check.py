@@ -15,8 +15,13 @@ def results_of(run, name="results.json"):
 
 
 @pytest.fixture(scope="module")
-def results(run_command):
-    own = {"TREERING_ALLOCATOR": "native", "TREERING_REPORT": "own.json"}
+def results(run_command, tmp_path_factory):
+    """As on a machine that is offline, and has little more than PyTorch."""
+    absent = tmp_path_factory.mktemp("absent")
+    (absent / "sitecustomize.py").write_text(
+        "import sys; sys.modules.update(matplotlib=None, msgspec=None, psutil=None, rich=None)"
+    )
+    own = {"TREERING_ALLOCATOR": "native", "TREERING_REPORT": "own.json", "PYTHONPATH": str(absent)}
     run = run_command(*COMMAND, "--quick", "--seconds", 1200, env=own, timeout=1300, status=None)
     assert not list(run.directory.glob("own*"))
     return results_of(run)

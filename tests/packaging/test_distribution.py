@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,6 +66,7 @@ def test_a_leak_is_found_and_then_read_without_pytorch(environment, run_command)
     assert "expandable segments" in compared.stderr
 
     lend_pytorch.unlink()
+    (site_packages(environment) / "msgspec").symlink_to(Path(msgspec.__file__).parent)
     shown = run_command(treering, "report", "report.json", directory=run.directory)
     assert "error = restored - clean" in shown.stdout
     replay = [treering, "replay", "--report=report-2.json", "job.trace"]

@@ -1,5 +1,5 @@
 // Reaches the methods of PyTorch's allocator interface that Python has no way to call.
-#include <torch_versions.h>
+#include <base/torch_versions.h>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 

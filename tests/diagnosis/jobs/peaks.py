@@ -201,6 +201,11 @@ def graph():
     return y
 
 
+def legacy_memory():
+    torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+    return data(16, 512, 256)
+
+
 def compiled():
     model, x = Tower(depth=4).to("cuda"), data(16, 512, 256)
     fast = torch.compile(model, backend="aot_eager", fullgraph=True)

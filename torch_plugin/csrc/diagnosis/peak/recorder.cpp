@@ -11,6 +11,7 @@
 #include "diagnosis/peak/attribution.h"
 #include "diagnosis/peak/budget.h"
 #include "diagnosis/read_all.h"
+#include "pools/pools.h"
 
 namespace treering::peak {
 namespace {
@@ -34,7 +35,8 @@ void on_operation_start(const operations::Operation &operation) noexcept;
 void on_operation_end(const operations::Operation &operation) noexcept;
 
 void observe(void * /*context*/, const treering_event *event) {
-    follow(*event, event->pool != nullptr);
+    // Legacy memory is in a pool of the core, but in none of PyTorch's.
+    follow(*event, pools::id_of(event->pool) != MempoolId_t{0, 0});
 }
 
 void trip_at_next_request() {

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from treering import simulation
@@ -31,7 +30,7 @@ def extension() -> build.Extension:
 def _machine_bytes() -> int:
     if given := os.environ.get("_TREERING_SIM_HOST_BYTES"):
         return int(given)
-    limits = [psutil.virtual_memory().total]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for name in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(name).read_text()))
