@@ -84,6 +84,15 @@ def test_the_last_piece_decides_whatever_came_before(prelude, before):
     assert (piece.form, piece.piece.bytes_per_generation) == (Form.RAMP, 3 * BLOCK)
 
 
+@pytest.mark.parametrize("burst", [1, 8])
+@pytest.mark.parametrize("seed", range(5))
+def test_blocks_that_come_late_hardly_move_the_rate(seed, burst):
+    rng = random.Random(seed)
+    arrivals = [n - n % burst + rng.randint(1, 8) for n in range(240)]
+    counts = [sum(arrival <= step for arrival in arrivals) for step in range(1, 241)]
+    assert shape_on(counts).piece.bytes_per_generation == pytest.approx(BLOCK, 0.015)
+
+
 @pytest.mark.parametrize("skipped", [10, 30])
 def test_one_skipped_step_does_not_bring_a_warm_up_into_the_rate(skipped):
     added = [0 if n == skipped else min(n, 50) * BLOCK for n in range(1, 101)]

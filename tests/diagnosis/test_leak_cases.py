@@ -48,7 +48,8 @@ def test_case(jobs, name):
     assert (expected["holder"] or "native code") in finding["holder"]
     assert any(word in finding["advice"] for word in expected.get("advice", [""]))
     assert finding["cause"] == expected["cause"]
-    assert finding["bytes_per_generation"] == pytest.approx(expected["bytes_per_iteration"], 0.02)
+    rate = pytest.approx(expected["bytes_per_iteration"], expected.get("rate_error", 0.02))
+    assert finding["bytes_per_generation"] == rate
     site = finding["sites"][0]
     assert Path(site["file"]).name == f"{name}.py"
     assert (CASES / f"{name}.py").read_text().splitlines()[site["line"] - 1].endswith("# site")

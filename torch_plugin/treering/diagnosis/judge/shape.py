@@ -8,9 +8,10 @@ releases and long pauses, and the last piece decides.
 
 import bisect
 import enum
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from treering.diagnosis.facts.series import Moment, Point
@@ -27,6 +28,7 @@ LEAST_DURATION = 20
 _EVEN = 0.75
 _SLOWING = 0.5
 _GAIN_OVER_NOISE = 6
+_MOST_MARKS = 24
 _BREAK = 3
 """A wait this many times as long as its neighbours ends a piece."""
 
@@ -167,6 +169,17 @@ def _slopes(times: Sequence[int], values: Sequence[int], start: float, parts: in
     return [(after - before) / width for before, after in pairwise(marks)]
 
 
+def _median_slope(times: Sequence[int], values: Sequence[int], marks: Sequence[int]) -> float:
+    """Between marks that lie far apart, so that no early or late block decides it."""
+    half = (times[marks[-1]] - times[marks[0]]) / 2
+    some = [*marks[: -1 : len(marks) // _MOST_MARKS + 1], marks[-1]]
+    return statistics.median(
+        (values[last] - values[first]) / (times[last] - times[first])
+        for first, last in combinations(some, 2)
+        if times[last] - times[first] >= half
+    )
+
+
 def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], rises: int) -> float:
     """Over the longest straight end, so that a warm-up does not count. Bursts count end to end."""
     duration = times[-1] - times[0]
@@ -175,11 +188,13 @@ def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], r
     long_wait = max(max(waits) / 2, 1.5 * duration / (rises - 1))
     burst_ends = [index for index, wait in enumerate(waits) if wait >= long_wait]
     has_bursts = len(burst_ends) > 1 or max(waits) >= _BREAK * duration / (rises - 1)
+    marks: Sequence[int] = ()
     if has_bursts and times[burst_ends[0]] <= times[0] + duration / 2:
         third = times[0] + duration / 3
         start = min((times[index] for index in burst_ends), key=lambda time: abs(time - third))
         if times[burst_ends[-1]] - start >= duration / 2:  # The last burst may be unfinished.
             end = burst_ends[-1]
+            marks = [index for index in burst_ends if times[index] >= start]
     else:
         for share in (3 / 4, 1 / 2, 1 / 4, 1 / 8):
             slopes = _slopes(times, values, times[-1] - share * duration, 4)
@@ -187,7 +202,7 @@ def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], r
                 start = times[-1] - share * duration
                 break
     first = min(bisect.bisect_left(times, start), bisect.bisect_left(times, times[end]) - 1)
-    return (values[end] - values[first]) / (times[end] - times[first])
+    return _median_slope(times, values, marks or range(first, end + 1))
 
 
 def _measure(rises: Sequence[_Rise], now: Moment) -> Piece | None:
