@@ -121,6 +121,7 @@ struct UnlessLarge;
 template <typename... Rest>
 struct UnlessLarge<at::Tensor &(at::Tensor &, Rest...)> {
     static at::Tensor &call(c10::OperatorKernel *self, c10::DispatchKeySet keys,
+                            // NOLINTNEXTLINE(performance-unnecessary-value-param): as the kernel
                             at::Tensor &written, Rest... rest) {
         const auto &op = *static_cast<const Operator *>(self);
         return is_large(written)

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 namespace treering::values {
 
@@ -28,7 +29,8 @@ struct Operator final : c10::OperatorKernel {
     template <typename Return, typename... Arguments>
     Return call_unboxed(c10::DispatchKeySet keys, Arguments... arguments) const {
         using Function = Return(c10::OperatorKernel *, c10::DispatchKeySet, Arguments...);
-        return reinterpret_cast<Function *>(unboxed_function)(functor, keys, arguments...);
+        return reinterpret_cast<Function *>(unboxed_function)(
+            functor, keys, std::forward<Arguments>(arguments)...);
     }
 
     c10::OperatorHandle handle;

@@ -65,6 +65,7 @@ struct Shortcut;
 template <typename Return, typename... Arguments>
 struct Shortcut<Return(Arguments...)> {
     static Return call(c10::OperatorKernel *self, c10::DispatchKeySet keys,
+                       // NOLINTNEXTLINE(performance-unnecessary-value-param): as the kernel
                        Arguments... arguments) {
         const auto &op = *static_cast<const Operator *>(self);
         const Running running(op);
