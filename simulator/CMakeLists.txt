@@ -31,6 +31,7 @@ add_library(treering_simulator SHARED
   driver/stream.c
   driver/tensor_map.c
   driver/transfer.c
+  driver/user_objects.c
   driver/vmm.c
   libraries/cudnn_backend.c
   libraries/cudnn_layers.c

@@ -3,10 +3,12 @@
 #include "device/capture.h"
 #include "driver/handles.h"
 #include "driver/results.h"
+#include "driver/user_objects.h"
 
 typedef struct {
     sim_slot slot;
     sim_work_list work;
+    sim_references references;
 } stored_graph;
 
 static sim_pool graphs = {.item_bytes = sizeof(stored_graph)};
@@ -18,11 +20,16 @@ static CUresult find(const sim_pool *pool, const void *handle, stored_graph **fo
     return CUDA_SUCCESS;
 }
 
+static void let_go(stored_graph *stored) {
+    sim_results_release(&stored->work);
+    free(stored->work.items);
+    sim_references_drop(&stored->references);
+}
+
 static CUresult destroy(sim_pool *pool, const void *handle) {
     stored_graph *stored = NULL;
     SIM_TRY(find(pool, handle, &stored));
-    sim_results_release(&stored->work);
-    free(stored->work.items);
+    let_go(stored);
     sim_pool_give(pool, stored);
     return CUDA_SUCCESS;
 }
@@ -99,6 +106,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
         work->items[work->count] = source->work.items[work->count];
     }
     sim_results_retain(work);
+    copy->references = sim_references_copy(&source->references);
     *executable = (CUgraphExec)copy;
     return CUDA_SUCCESS;
 }
@@ -122,20 +130,40 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphDestroy(CUgraph graph) {
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count,
+                                 unsigned flags) {
     SIM_ENTER(SIM_NEEDS_INIT);
+    SIM_REQUIRE(flags <= CU_GRAPH_USER_OBJECT_MOVE, CUDA_ERROR_INVALID_VALUE, "unknown flags");
+    stored_graph *stored = NULL;
+    SIM_TRY(find(&graphs, graph, &stored));
+    return sim_references_add(&stored->references, object, count, flags != 0);
+}
+
+static CUresult destroy_graph(CUgraph graph) {
+    SIM_ENTER_AS("cuGraphDestroy", SIM_NEEDS_INIT);
     return destroy(&graphs, graph);
 }
 
-CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    SIM_ENTER(SIM_NEEDS_INIT);
+static CUresult destroy_executable(CUgraphExec executable) {
+    SIM_ENTER_AS("cuGraphExecDestroy", SIM_NEEDS_INIT);
     return destroy(&executables, executable);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    CUresult result = destroy_graph(graph);
+    sim_user_objects_destroy_dropped();
+    return result;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    CUresult result = destroy_executable(executable);
+    sim_user_objects_destroy_dropped();
+    return result;
 }
 
 static void empty(sim_pool *pool) {
     for (stored_graph *stored = NULL; (stored = sim_pool_next(pool, stored));) {
-        sim_results_release(&stored->work);
-        free(stored->work.items);
+        let_go(stored);
     }
     sim_pool_reset(pool);
 }
@@ -143,4 +171,5 @@ static void empty(sim_pool *pool) {
 void sim_graphs_reset(void) {
     empty(&graphs);
     empty(&executables);
+    sim_user_objects_reset();
 }

@@ -68,5 +68,14 @@ SIM_RUNTIME(cudaGraphInstantiateWithFlags,
             cuGraphInstantiateWithFlags(executable, graph, flags))
 SIM_RUNTIME(cudaGraphLaunch, (CUgraphExec executable, CUstream stream),
             cuGraphLaunch(executable, stream))
+SIM_RUNTIME(cudaUserObjectCreate,
+            (CUuserObject * object, void *argument, CUhostFn destroy, unsigned count,
+             unsigned flags),
+            cuUserObjectCreate(object, argument, destroy, count, flags))
+SIM_RUNTIME(cudaUserObjectRelease, (CUuserObject object, unsigned count),
+            cuUserObjectRelease(object, count))
+SIM_RUNTIME(cudaGraphRetainUserObject,
+            (CUgraph graph, CUuserObject object, unsigned count, unsigned flags),
+            cuGraphRetainUserObject(graph, object, count, flags))
 SIM_RUNTIME(cudaGraphDestroy, (CUgraph graph), cuGraphDestroy(graph))
 SIM_RUNTIME(cudaGraphExecDestroy, (CUgraphExec executable), cuGraphExecDestroy(executable))

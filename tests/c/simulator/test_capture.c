@@ -177,6 +177,26 @@ TEST(the_legacy_stream_cannot_capture_or_be_used_beside_a_blocking_capture) {
     assert_invalidated(CU_STREAM_PER_THREAD);
 }
 
+static void count_call(void *calls) {
+    ++*(int *)calls;
+}
+
+TEST(a_user_object_lasts_as_long_as_its_graph_and_executable) {
+    int destroyed = 0;
+    CUuserObject object = NULL;
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+    OK(cuUserObjectCreate(&object, &destroyed, count_call, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    OK(cuStreamEndCapture(capturing(CU_STREAM_CAPTURE_MODE_GLOBAL), &graph));
+    OK(cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+    BREAKS_RULE(cuUserObjectRelease(object, 1), CUDA_ERROR_INVALID_VALUE);
+    OK(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    OK(cuGraphDestroy(graph));
+    assert_int_equal(destroyed, 0);
+    OK(cuGraphExecDestroy(executable));
+    assert_int_equal(destroyed, 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CASE(captured_work_runs_at_each_replay_and_not_before),
@@ -188,6 +208,7 @@ int main(void) {
         CASE(a_forked_stream_is_captured_and_must_be_joined),
         CASE(a_capture_cannot_depend_on_work_outside_it),
         CASE(the_legacy_stream_cannot_capture_or_be_used_beside_a_blocking_capture),
+        CASE(a_user_object_lasts_as_long_as_its_graph_and_executable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
