@@ -55,9 +55,27 @@ static CUresult receive(const nccl_call *call, const nccl_call *group, size_t gr
                  : sim_nccl_skip(call);
 }
 
+/* An all-gather can be a group with a broadcast from each rank, of which this rank's own is not in
+ * place. Returns that one's input, or 0. */
+static uint64_t gathered_input(const nccl_call *call, const nccl_call *group, size_t group_size) {
+    for (const nccl_call *own = group; own < group + group_size; own++) {
+        if (own->kind == NCCL_BROADCAST && own->comm == call->comm &&
+            own->root == call->comm->rank) {
+            bool is_alike = sim_nccl_piece_bytes(own) == sim_nccl_piece_bytes(call);
+            return is_alike && own->from != own->to ? own->from : 0;
+        }
+    }
+    return 0;
+}
+
 CUresult sim_nccl_mirror(const nccl_call *call, const nccl_call *group, size_t group_size) {
     if (call->kind == NCCL_RECEIVE) {
         return receive(call, group, group_size);
+    }
+    if (call->kind == NCCL_BROADCAST && call->root != call->comm->rank) {
+        uint64_t input = gathered_input(call, group, group_size);
+        return input ? sim_nccl_copy(call, call->to, input, sim_nccl_piece_bytes(call))
+                     : sim_nccl_move_own_piece(call);
     }
     uint64_t from = sim_nccl_piece_for(call, call->comm->rank);
     uint64_t to = sim_nccl_piece_from(call, call->comm->rank);

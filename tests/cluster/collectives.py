@@ -223,5 +223,5 @@ for name, check in list(globals().items()):
         except Exception:
             results[name] = traceback.format_exc()
             traceback.print_exc()  # The ranks may now be out of step, and never get to the end.
-print(json.dumps(results), flush=True)
+print(json.dumps(results) + "\n", end="", flush=True)  # One write, since the ranks share a pipe.
 dist.destroy_process_group()

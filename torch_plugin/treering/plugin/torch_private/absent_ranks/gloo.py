@@ -1,5 +1,5 @@
-"""gloo with absent ranks. Its backend is made for one rank, inside a group that keeps its true
-size, and the operations that depend on the size are answered before they reach it."""
+"""gloo with absent ranks. Its backend would connect at its first operation, and every operation is
+answered before it gets that far."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,12 +9,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from treering.base.errors import TreeringError
+
 _C10D: Any = torch._C._distributed_c10d
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
 
 def _reduce(result: Tensor, own: Tensor, reduction: Any, count: int) -> None:
     result.copy_(own)
+    if not hasattr(reduction, "op"):
+        raise TreeringError(
+            f"under --sim-ranks, PyTorch {torch.__version__} cannot reduce with gloo. Use the nccl "
+            "backend, or a newer PyTorch"
+        )
     kind = reduction.op()
     if kind == int(_C10D.ReduceOp.SUM) and result.dtype != torch.bool:
         result.mul_(count)
@@ -110,6 +117,7 @@ _MIRRORS: dict[str, Callable[..., None]] = {
     "alltoall_": _all_to_all,
     "alltoall_base_": _all_to_all_flat,
     **dict.fromkeys(("broadcast_", "gather_", "send", "recv_", "recv_any_source_"), _leave),
+    **dict.fromkeys(("barrier", "monitored_barrier_"), _leave),
 }
 
 
@@ -128,6 +136,8 @@ def _answer(name: str, keys: Any, *arguments: Any) -> Any:
         return operator.redispatch(keys & _BELOW, *arguments)
     with torch.no_grad():
         _MIRRORS[name](group.size(), *arguments)
+    if not operator._schema.returns:
+        return None
     done: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     done.set_result(_tensors(arguments[0]))
     work = _C10D._create_work_from_future(done).boxed()
@@ -144,11 +154,16 @@ def _stand_in() -> torch.library.Library:
 
 
 def start_alone(
-    original: Callable[..., None], backend: Any, store: Any, *arguments: Any, **keywords: Any
+    original: Callable[..., None],
+    backend: Any,
+    store: Any,
+    rank: int,
+    size: int,
+    *_: Any,
+    **__: Any,
 ) -> None:
     """Stands in front of ProcessGroupGloo's constructor."""
-    del arguments, keywords
     _stand_in()
     options = _C10D.ProcessGroupGloo._Options()
-    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
-    original(backend, store, 0, 1, options)
+    options._devices = [dist.ProcessGroupGloo.create_device(hostname="127.0.0.1", lazy_init=True)]
+    original(backend, store, rank, size, options)
