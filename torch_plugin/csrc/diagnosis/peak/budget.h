@@ -33,6 +33,12 @@ class Budget {
             credit_ = std::max(credit_ - cost_, 0.0);
         }
     }
+    // The step was higher only by what stayed from earlier ones, as the next is likely to be.
+    void count_creep() {
+        if (free_steps_ == 0) {
+            credit_ = std::min(credit_, kLeastAmpleCredit);
+        }
+    }
     void count_other_step() {
         free_steps_ = std::max(free_steps_ - 1, 0);
         credit_ = std::min(credit_ + 1 / (kStepsPerCredit * cost_), kMostCredit);

@@ -310,6 +310,10 @@ class Recorder {
             Device &device = devices_.at(index);
             const uint64_t peak_bytes = record_.level(index).peak_bytes;
             if (beats_kept(index)) {
+                if (peak_bytes + device.step_floor_bytes <=
+                    device.step_bytes + device.floor_bytes) {
+                    budget_.count_creep();
+                }
                 device.step = summarise(index);
                 device.step_bytes = peak_bytes;
                 device.step_floor_bytes = device.floor_bytes;
