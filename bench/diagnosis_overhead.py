@@ -1,4 +1,5 @@
-"""What diagnosis costs: the host time of GPT-2 steps, and a search among a million objects.
+"""What diagnosis costs: the host time of GPT-2 steps, of steps among many live tensors, and of a
+search among a million objects.
 
 Each ratio is to PyTorch's native allocator with no tool, on the simulator. The jobs are forked from
 one parent and take turns a step at a time, so that they share a memory layout and the machine's
@@ -6,6 +7,8 @@ noise. Times are CPU times of whole processes. The last line printed is JSON.
 """
 
 import argparse
+import functools
+import gc
 import importlib
 import json
 import logging
@@ -25,6 +28,7 @@ from treering import simulation
 WARM_UP_STEPS = 3
 BASELINE = "no tool"
 TOOLS = {BASELINE: None, "treering": "treering", "watch mode": "native"}
+MANY_TENSORS = 200_000
 FORK = multiprocessing.get_context("fork")
 
 
@@ -138,9 +142,37 @@ def search_among_a_million(pipe: Connection, directory: str) -> None:
     )
 
 
-def holder_search(directory: str) -> Any:
+def steps_among(count: int, leaks: bool, steps: int, pipe: Connection, directory: str) -> None:
+    """A small model's step, in ms. The tensors are from set-up, or have leaked in 200 steps."""
+    import torch
+
+    install("treering", directory)
+    model, x = torch.nn.Linear(64, 64).to("cuda"), torch.empty(1, 64, device="cuda")
+    kept = [] if leaks else [x.clone() for _ in range(count)]
+    seconds = []
+    for step in range(200 + steps):
+        started = time.process_time()
+        model(x).sum().backward()
+        if leaks:
+            kept += [x.clone() for _ in range(1 + count // 200 * (step < 200))]
+        seconds.append(time.process_time() - started)
+    pipe.send(statistics.mean(seconds[201:]) * 1e3)
+
+
+def among_many_tensors(steps: int, directory: str) -> dict[str, list[float]]:
+    """For each kind of job, the step among none and among many."""
+    return {
+        name: [
+            in_a_fork(functools.partial(steps_among, count, leaks, steps), directory)
+            for count in (0, MANY_TENSORS)
+        ]
+        for name, leaks in (("healthy", False), ("leaking", True))
+    }
+
+
+def in_a_fork(job: Callable[[Connection, str], None], directory: str) -> Any:
     ours, theirs = FORK.Pipe()
-    child = FORK.Process(target=search_among_a_million, args=(theirs, directory))
+    child = FORK.Process(target=job, args=(theirs, directory))
     child.start()
     theirs.close()
     result = ours.recv()
@@ -161,12 +193,14 @@ def main() -> None:
 
     transformers.logging.set_verbosity(logging.ERROR)
     importlib.import_module("transformers.models.gpt2.modeling_gpt2")  # once, for all the children
+    gc.collect()  # The imports leave a full collection nearly due, for any job to set off.
     rounds, steps = (1, 20) if quick else (3, 100)
     with tempfile.TemporaryDirectory() as directory:
         result = {
             "healthy": ratios(rounds, steps, False, directory),
             "leaking": ratios(rounds, steps, True, directory),
-            "holder_search": holder_search(directory),
+            "holder_search": in_a_fork(search_among_a_million, directory),
+            "among_many_tensors": among_many_tensors(100 * steps, directory),
         }
     print(json.dumps(result))
 

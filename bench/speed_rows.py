@@ -164,11 +164,13 @@ def diagnosis(runs: JobRuns) -> Result:
     figures = _json_of(sys.executable, HERE / "diagnosis_overhead.py")
     tools = ("treering", "watch mode")
     table = [["GPT-2 step", "No tool, ms", *(f"{tool} (least to most)" for tool in tools)]]
+    table[0].append("A tiny step among 0 and 200,000 tensors, ms")
     for job in ("healthy", "leaking"):
         ratios = (
             "{ratio:.3f} ({least:.3f} to {most:.3f})".format(**figures[job][t]) for t in tools
         )
-        table.append([job, f"{figures[job]['baseline_ms_per_step']:.1f}", *ratios])
+        among_many = "{:.2f} and {:.2f}".format(*figures["among_many_tensors"][job])
+        table.append([job, f"{figures[job]['baseline_ms_per_step']:.1f}", *ratios, among_many])
     healthy, leaking = (figures[job]["treering"]["ratio"] for job in ("healthy", "leaking"))
     search_seconds = figures["holder_search"]["longest_step_seconds"]
     return Result(
