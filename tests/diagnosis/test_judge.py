@@ -93,6 +93,12 @@ def test_blocks_that_come_late_hardly_move_the_rate(seed, burst):
     assert shape_on(counts).piece.bytes_per_generation == pytest.approx(BLOCK, 0.015)
 
 
+def test_a_rate_with_releases_does_not_go_by_the_blocks_of_the_warm_up():
+    counts = [n % 10 + 2 * (n // 10) for n in range(1, 141)]
+    _, (growth,) = judged(origin_of(counts, kept_block_bytes=BLOCK / 10))
+    assert growth.bytes_per_generation == pytest.approx(BLOCK / 5)
+
+
 @pytest.mark.parametrize("skipped", [10, 30])
 def test_one_skipped_step_does_not_bring_a_warm_up_into_the_rate(skipped):
     added = [0 if n == skipped else min(n, 50) * BLOCK for n in range(1, 101)]

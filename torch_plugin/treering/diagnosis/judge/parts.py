@@ -132,9 +132,23 @@ def _was_built_up(teeth: Teeth) -> bool:
 
 
 def _without_churn(piece: Piece, origin: Origin) -> Piece:
-    """Where an origin's bytes swing widely, its count of blocks gives the better rate."""
-    sizes = (point.level for point in origin.sizes.points if point.moment > piece.first)
-    swing_bytes = max((before - after for before, after in pairwise(sizes)), default=0)
+    """Where an origin's bytes swing widely, its count of blocks gives the better rate.
+
+    A fall that the count shares is a release, which the floor has allowed for.
+    """
+    states = (
+        (point.level, origin.blocks.at(point.moment.generation).level)
+        for point in origin.sizes.points
+        if point.moment > piece.first
+    )
+    swing_bytes = max(
+        (
+            size_bytes - next_bytes
+            for (size_bytes, count), (next_bytes, next_count) in pairwise(states)
+            if next_count >= count
+        ),
+        default=0,
+    )
     gained_bytes = round(piece.gain * origin.kept_block_bytes)
     if not 0 < gained_bytes < _GAIN_OVER_SWING * swing_bytes:
         return piece

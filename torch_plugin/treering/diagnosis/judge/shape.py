@@ -194,7 +194,7 @@ def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], r
         start = min((times[index] for index in burst_ends), key=lambda time: abs(time - third))
         if times[burst_ends[-1]] - start >= duration / 2:  # The last burst may be unfinished.
             end = burst_ends[-1]
-            marks = [index for index in burst_ends if times[index] >= start]
+        marks = [*(index for index in burst_ends if start <= times[index] < times[end]), end]
     else:
         for share in (3 / 4, 1 / 2, 1 / 4, 1 / 8):
             slopes = _slopes(times, values, times[-1] - share * duration, 4)
@@ -202,7 +202,7 @@ def _rate(times: Sequence[int], values: Sequence[int], waits: Sequence[float], r
                 start = times[-1] - share * duration
                 break
     first = min(bisect.bisect_left(times, start), bisect.bisect_left(times, times[end]) - 1)
-    return _median_slope(times, values, marks or range(first, end + 1))
+    return _median_slope(times, values, marks if len(marks) > 1 else range(first, end + 1))
 
 
 def _measure(rises: Sequence[_Rise], now: Moment) -> Piece | None:
