@@ -157,6 +157,7 @@ def test_a_late_peak_is_caught(jobs):
     assert {"shape": [2, 4096, 1024], "module": "blocks.0.up"} in (
         {key: each[key] for key in ("shape", "module")} for each in spike["tensors"]
     )
+    assert pile["generation"] == 41
     # Two passes set the old peak, and were over before recording began.
     assert mib(pile, "activations")[0] == pytest.approx(9 * 2 * 9, abs=2)
 

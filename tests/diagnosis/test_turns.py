@@ -106,6 +106,24 @@ def one_module_twice_on_a_line(job):
         _ = job.send(Signal.MODULE), job.send(Signal.MODULE)
 
 
+def views_summed_by_an_expression(job):
+    for _ in range(30):
+        any(job.send(Signal.MODULE) for _ in range(3))
+        job.send(Signal.BACKWARD)
+
+
+def batches_from_an_expression(job):
+    batches = (batch for _ in range(3) for batch in job.batches(10))
+    for _ in range(30):
+        next(batches)
+        job.train()
+
+
+def outputs_from_an_expression(job):
+    for _ in (job.send(Signal.MODULE) for _ in job.batches(30)):
+        job.send(Signal.BACKWARD)
+
+
 def handlers_in_the_loop(job):
     for _ in range(30):
         with pytest.raises(KeyError):
@@ -131,6 +149,9 @@ def handlers_in_the_loop(job):
         many_steps_for_each_batch,
         layers_called_one_by_one,
         one_module_twice_on_a_line,
+        views_summed_by_an_expression,
+        batches_from_an_expression,
+        outputs_from_an_expression,
         handlers_in_the_loop,
     ],
 )

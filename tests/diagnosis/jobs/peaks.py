@@ -215,7 +215,9 @@ def compiled():
 def replicated():
     store = torch.distributed.HashStore()
     torch.distributed.init_process_group("gloo", rank=0, world_size=1, store=store)
-    model = nn.parallel.DistributedDataParallel(wide_model(), gradient_as_bucket_view=FIXED)
+    # gloo's thread would free the buffer of the first broadcast at a moment of its own.
+    options = {"gradient_as_bucket_view": FIXED, "init_sync": False}
+    model = nn.parallel.DistributedDataParallel(wide_model(), **options)
     x = data(4, 2048)
     train(model, lambda _: model(x).sum())
 

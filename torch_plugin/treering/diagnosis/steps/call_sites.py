@@ -41,11 +41,12 @@ def _is_users(code: CodeType) -> bool:
 
 
 def _loops_around(points: Iterable[tuple[CodeType, int]]) -> list[tuple[CodeType, int]]:
-    """A generator's loop turns with the loop that consumes it."""
+    """A generator's loop turns with the loop that consumes it. An expression, as in `sum(...)`, may
+    be used up within one turn."""
     return [
         (code, loop.start)
         for code, offset in points
-        if not code.co_flags & _RESUMABLE
+        if not code.co_flags & _RESUMABLE or code.co_name == "<genexpr>"
         for loop in loops.around(code, offset)
     ]
 
