@@ -36,7 +36,7 @@ faults: $(VENV)/has-build ## fail every driver call and host allocation in turn
 	@$(call stress_tree,stress,treering_faults)
 	@build/stress/stress/treering_faults --scenarios $(FAULT_SCENARIOS) $(seed_option)
 
-mutants: $(VENV)/has-build ## plant bugs in a copy of the allocator, and show that each is caught
+mutants: $(VENV)/has-build $(VENV)/has-c-libraries ## plant bugs in a copy of the allocator, and show that each is caught
 	@$(PYTHON) stress/mutants/run.py --jobs $(JOBS) --only "$(MUTANT)" $(CMAKE_OPTIONS)
 
 comma := ,

@@ -15,7 +15,8 @@ class Bug:
     """In allocator/."""
     right: str
     wrong: str
-    check: Literal["stress", "threads", "faults"] = "stress"
+    check: Literal["stress", "threads", "faults", "core_pools", "core_views"] = "stress"
+    """The last two are unit tests, for states that the harness does not reach."""
 
     def plant(self, source: str) -> str:
         """Line breaks and indentation need not match, so reformatting breaks nothing."""
@@ -103,12 +104,14 @@ BUGS = (
         "memory/views.c",
         "is_idle(view, kept_serial) && (!stalest || view->last_use < stalest->last_use)",
         "!stalest || view->last_use > stalest->last_use",
+        "core_views",
     ),
     Bug(
         "release a graph's pool without waiting for its replay",
         "heap/trim.c",
         "if (!(status = tr_streams_synchronize(&heap->streams))) {",
         "if (tr_streams_wait(&heap->streams, NULL, heap->streams.epoch)) {",
+        "core_pools",
     ),
     Bug(
         "query streams during a capture",

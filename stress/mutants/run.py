@@ -15,7 +15,17 @@ ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / "build" / "mutants"
 SOURCE = SCRATCH / "source"
 TREE = SCRATCH / "tree"
-COPIED = ("allocator", "cmake", "include", "simulator", "stress", "trace", "torch_plugin/stock")
+COPIED = (
+    "allocator",
+    "bench",
+    "cmake",
+    "include",
+    "simulator",
+    "stress",
+    "tests/c",
+    "torch_plugin/stock",
+    "trace",
+)
 
 STRESS = [
     str(TREE / "stress" / "treering_stress"),
@@ -39,8 +49,8 @@ def must_run(command: list[str], problem: str) -> None:
         sys.exit(f"{problem}:\n{result.stdout}{result.stderr}")
 
 
-def build(jobs: int) -> None:
-    targets = ["treering_stress", "treering_faults"]
+def build(jobs: int, check: str = "stress") -> None:
+    targets = ["treering_stress", "treering_faults"] if check in CHECKS else [check]
     command = ["cmake", "--build", str(TREE), "--parallel", str(jobs), "--target", *targets]
     must_run(command, "The copy does not build")
 
@@ -50,13 +60,17 @@ def copy_project(cmake_options: list[str]) -> None:
     for folder in COPIED:
         shutil.copytree(ROOT / folder, SOURCE / folder)
     shutil.copy(ROOT / "CMakeLists.txt", SOURCE)
-    options = ["-DTREERING_BUILD_STRESS=ON", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-Og"]
+    options = ["-DTREERING_BUILD_TESTS=ON", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_C_FLAGS=-Og"]
     command = ["cmake", "-S", str(SOURCE), "-B", str(TREE), *options, *cmake_options]
     must_run(command, "The copy cannot be configured")
 
 
 def how_caught(bug: Bug) -> str | None:
     """The harness's complaint, or None if it had none or cannot repeat it."""
+    if bug.check not in CHECKS:
+        result = run([str(TREE / "allocator" / bug.check)])
+        failed = re.search(r"(?:FAILED|ERROR) +\] (\w+)$", result.stdout + result.stderr, re.M)
+        return f"the unit test {failed[1]} fails" if failed else None
     output = run(CHECKS[bug.check]).stderr
     complaint = re.search(r"^FAILED: (.*)", output, re.MULTILINE)
     recipe = re.search(r"^Repeat it with: (.*)", output, re.MULTILINE)
@@ -71,7 +85,7 @@ def try_bug(bug: Bug, jobs: int) -> bool:
     path = SOURCE / "allocator" / bug.file
     original = path.read_text()
     path.write_text(bug.plant(original))
-    build(jobs)
+    build(jobs, bug.check)
     complaint = how_caught(bug)
     path.write_text(original)
     print(f"{'caught' if complaint else 'MISSED'}  {bug.name}", flush=True)

@@ -36,6 +36,18 @@ TEST(a_graph_replays_safely_after_other_requests_and_a_trim) {
     assert_filled(bystander, 8 * MIB, 2);
 }
 
+TEST(a_released_pool_waits_for_work_on_a_stream_that_the_heap_never_saw) {
+    start(1024 * MIB, 0);
+    treering_pool *pool = new_pool(NULL);
+    char *scratch = serve(in_pool(pool, 8 * MIB));
+    give(scratch);
+    fill(scratch, 8 * MIB, 1, new_stream()); /* As a graph's replay would. */
+    treering_pool_release(pool);
+    OK(treering_trim_pools(allocator, 0));
+    assert_int_equal(reserved_bytes(), 0);
+    assert_int_equal(treering_sim_get_counts().violations, 0);
+}
+
 TEST(a_released_pool_keeps_its_live_blocks_and_returns_the_rest) {
     start(1024 * MIB, 0);
     treering_pool *pool = new_pool(NULL);
@@ -165,6 +177,7 @@ TEST(without_splitting_each_block_has_a_segment) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         LISTED(a_graph_replays_safely_after_other_requests_and_a_trim),
+        LISTED(a_released_pool_waits_for_work_on_a_stream_that_the_heap_never_saw),
         LISTED(a_released_pool_keeps_its_live_blocks_and_returns_the_rest),
         LISTED(the_heap_and_a_released_pool_give_way_to_each_other),
         LISTED(a_pool_lends_to_a_failing_request_only_if_asked_to),
