@@ -15,14 +15,13 @@ from pathlib import Path
 
 import torch._dynamo  # noqa: F401  (every optimizer imports it)
 
-kept_until_exit = []
-
 
 def run(name, words):
     for descriptor, suffix in ((1, ".out"), (2, ".err")):
         os.dup2(os.open(name + suffix, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
     sys.argv = words
-    kept_until_exit.append(runpy.run_path(words[0], run_name="__main__"))
+    # As a script's variables do, they last until the exit, under their own names.
+    globals().update(runpy.run_path(words[0], run_name="__main__"))
 
 
 def main(arguments):

@@ -9,6 +9,15 @@ FRAMEWORKS = {
     "lightning_module": (2 * (15 + 6), 2 * 8 * 128 * 4),
 }
 
+GENERATING = {
+    "once": "clean",
+    "briefly": "clean",
+    "with_scores": "clean",
+    "with_beams": "clean",
+    "in_a_loop": "clean",
+    "kept": "leak",
+}
+
 
 @pytest.fixture(scope="module")
 def jobs(run_jobs):
@@ -18,6 +27,7 @@ def jobs(run_jobs):
         "+lightning",
         "hugging_face_decoding.py",
         "hugging_face_server.py",
+        *(f"hugging_face_generate.py:{use}" for use in GENERATING),
         *(f"{name}.py{variant}" for name in FRAMEWORKS for variant in ("", ":leak")),
     )
 
@@ -48,6 +58,15 @@ def test_a_decoding_cache_is_not_a_leak(jobs):
     assert finding["bytes_per_generation"] == 2 * 2 * 32 * 4
     assert "Possible leak" not in job.stderr
     assert finding["releases"] == 0 and "released" not in job.stderr
+
+
+@pytest.mark.parametrize("use", GENERATING)
+def test_only_keeping_the_results_of_generate_is_a_leak(jobs, use):
+    job = jobs[f"hugging_face_generate-{use}"]
+    assert (job.status, job.report["verdict"]) == (0, GENERATING[use])
+    leaks = [finding["holder"] for finding in job.report["findings"] if finding["kind"] == "leak"]
+    assert leaks == ["kept[*]['scores'][*]"] * (use == "kept")
+    assert ("Possible leak" in job.stderr) <= (GENERATING[use] == "leak")
 
 
 def test_decoding_caches_that_are_all_kept_are_a_leak(jobs):

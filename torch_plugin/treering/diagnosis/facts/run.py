@@ -56,5 +56,7 @@ class Run:
     counts_allocations: bool = False
     """Whether nothing but repeating allocations marked its steps."""
     has_optimizer: bool = False
+    running: frozenset[tuple[str, str]] | None = None
+    """The file and name of each function that some thread is in, if that is known."""
     ran_out: bool = False
     """Whether a request has just failed."""

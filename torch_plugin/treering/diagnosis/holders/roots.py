@@ -1,5 +1,6 @@
 """The variables that a search for holders starts from."""
 
+import enum
 import inspect
 import sys
 import threading
@@ -48,15 +49,25 @@ def local_root(code: CodeType, name: str, thread: str = "", is_short_lived: bool
     return Root(Hop(Link.LOCAL, name, code.co_name), code, thread, is_short_lived=is_short_lived)
 
 
+class Tier(enum.IntEnum):
+    """In order of preference."""
+
+    USERS = 0
+    USERS_OVERWRITTEN = 1
+    """A loop's latest result may also be the last of those that something else keeps."""
+    LIBRARIES_LOCALS = 2
+    LIBRARIES_GLOBALS = 3
+
+
 @dataclass
 class Roots:
-    """In order of preference: the user's variables, libraries' locals, libraries' globals."""
-
-    tiers: list[list[object]] = field(default_factory=lambda: [[], [], []])
+    tiers: list[list[object]] = field(default_factory=lambda: [[] for _ in Tier])
     namespaces: list[object] = field(default_factory=list)
     by_id: dict[int, Root] = field(default_factory=dict)
 
-    def add(self, tier: int, value: object, root: Root) -> None:
+    def add(self, tier: Tier, value: object, root: Root) -> None:
+        if tier is Tier.USERS and root.is_overwritten:
+            tier = Tier.USERS_OVERWRITTEN
         self.tiers[tier].append(value)
         self.by_id.setdefault(id(value), root)
 
@@ -64,7 +75,7 @@ class Roots:
         self.namespaces.append(namespace)
         for name, value in objects.items(namespace):
             if type(name) is str and name != "__builtins__":
-                self.add(0, value, Root(Hop(Link.GLOBAL, prefix + name), code))
+                self.add(Tier.USERS, value, Root(Hop(Link.GLOBAL, prefix + name), code))
 
 
 def _thread_names() -> dict[int | None, str]:
@@ -107,7 +118,7 @@ def gather(shim: Shim, *, with_library_globals: bool) -> Roots:
     for frame, _ in users:
         roots.add_globals(frame.f_globals, "", None)  # of code that no module owns
 
-    for tier, chosen in enumerate((users, frames)):
+    for tier, chosen in ((Tier.USERS, users), (Tier.LIBRARIES_LOCALS, frames)):
         for frame, thread_name in chosen:
             if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
                 for name, value in shim.frame_locals(frame).items():
@@ -116,5 +127,7 @@ def gather(shim: Shim, *, with_library_globals: bool) -> Roots:
     for name, namespace in library_namespaces:
         roots.namespaces.append(namespace)
         if with_library_globals:
-            roots.add(2, namespace, Root(Hop(Link.GLOBAL, name), is_namespace=True))
+            roots.add(
+                Tier.LIBRARIES_GLOBALS, namespace, Root(Hop(Link.GLOBAL, name), is_namespace=True)
+            )
     return roots

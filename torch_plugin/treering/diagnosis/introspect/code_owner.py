@@ -4,6 +4,7 @@ import enum
 import functools
 import importlib.util
 import os
+import sys
 import sysconfig
 from pathlib import Path
 from types import FrameType
@@ -73,6 +74,12 @@ def job_stack(frame: FrameType | None) -> list[FrameType]:
     frames = frames[max(scripts, default=0) :]
     users = (n for n, f in enumerate(frames) if owner_of(f.f_code.co_filename) is CodeOwner.USER)
     return frames[next(users, 0) :]
+
+
+def running_functions() -> frozenset[tuple[str, str]]:
+    """Their files and names, on every thread."""
+    frames = (each for innermost in sys._current_frames().values() for each in stack(innermost))
+    return frozenset((each.f_code.co_filename, each.f_code.co_name) for each in frames)
 
 
 def responsible_line(frame: FrameType | None) -> Line | None:

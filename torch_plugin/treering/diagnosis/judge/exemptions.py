@@ -115,9 +115,17 @@ def _is_librarys_own(part: Part) -> bool:
     return is_local and not holder.meets(Kind.USERS_OBJECT)
 
 
+def _was_returned(part: Part, run: Run) -> bool:
+    """The one call that built it is over. Calls from a loop could each have left something."""
+    variable = part.holder.variable
+    if run.running is None or variable.is_short_lived:
+        return False
+    return (variable.file, part.holder.root.function) not in run.running
+
+
 def _is_working_state(part: Part, context: Context) -> bool:
-    is_released = part.kind == "buildup" or part.is_gone
-    return _is_librarys_own(part) and (is_released or _is_one_decoding_cache(part, context))
+    is_over = part.kind == "buildup" or part.is_gone or _was_returned(part, context.run)
+    return _is_librarys_own(part) and (is_over or _is_one_decoding_cache(part, context))
 
 
 def _is_one_decoding_cache(part: Part, _: Context) -> bool:
@@ -191,7 +199,7 @@ EXEMPTIONS = [
     ),
     Exemption(
         "A library function has working state of its own",
-        "It goes when the function returns",
+        "It goes when the function returns, or is the result of a call that no loop repeats",
         _is_working_state,
         outlasts_shortage=False,
     ),

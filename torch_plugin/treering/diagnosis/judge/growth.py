@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from treering.diagnosis.facts.holder import Holder, Kind, Link
 from treering.diagnosis.facts.run import Maker, Run
@@ -143,8 +143,15 @@ def undecided_growth(run: Run) -> Part | None:
         if series.height >= least_rises and not is_chance:
             piece = growing_now(shape_of(series.points, run.now), least_rises)
             if piece is not None and piece.bytes_per_generation > 0:
-                growing.append(Part("leak", origin, piece, is_resized(origin)))
-    return max(growing, key=lambda part: part.bytes_per_generation, default=None)
+                part = Part("leak", origin, piece, is_resized(origin))
+                growing += [replace(part, holder=holder) for holder in origin.holders] or [part]
+    context = Context(run, growing)
+    left = (
+        part
+        for part in growing
+        if part.holder.root.link is Link.UNKNOWN or without_exempt(part, context)
+    )
+    return max(left, key=lambda part: part.bytes_per_generation, default=None)
 
 
 def verdict_of(kinds: Sequence[GrowthKind], generations: int, is_undecided: bool) -> Verdict:

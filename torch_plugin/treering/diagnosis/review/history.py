@@ -13,7 +13,7 @@ from treering.diagnosis.collect.timeline import Sample, Timeline
 from treering.diagnosis.facts.run import Run
 from treering.diagnosis.facts.series import Moment, Series
 from treering.diagnosis.failures import Failures
-from treering.diagnosis.introspect.code_owner import Line
+from treering.diagnosis.introspect.code_owner import Line, running_functions
 from treering.diagnosis.judge.growth import ENOUGH_GENERATIONS, LEAST_GENERATIONS, Growth
 from treering.diagnosis.review.recorder import Recorder, line_of
 from treering.diagnosis.review.stall import Stall
@@ -139,6 +139,7 @@ class History:
             main_loop_end=self._main_loop and self._main_loop[1],
             counts_allocations=self._counts_allocations,
             has_optimizer=self._counts_allocations and taps.optimizer_exists(),
+            running=running_functions(),
             ran_out=ran_out,
         )
 
