@@ -14,6 +14,7 @@ GENERATING = {
     "briefly": "clean",
     "with_scores": "clean",
     "with_beams": "clean",
+    "twice": "clean",
     "in_a_loop": "clean",
     "kept": "leak",
 }

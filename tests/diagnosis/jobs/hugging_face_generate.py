@@ -16,8 +16,8 @@ if use in ("with_scores", "kept"):
     options |= {"return_dict_in_generate": True, "output_scores": True}
 
 kept = []
-if use in ("in_a_loop", "kept"):
-    for _ in range(6):
+if use in ("twice", "in_a_loop", "kept"):
+    for _ in range(2 if use == "twice" else 6):
         output = model.generate(prompt, **options)
         kept += [output] * (use == "kept")
 else:

@@ -66,10 +66,10 @@ class Roots:
     by_id: dict[int, Root] = field(default_factory=dict)
 
     def add(self, tier: Tier, value: object, root: Root) -> None:
-        if tier is Tier.USERS and root.is_overwritten:
+        first = self.by_id.setdefault(id(value), root)
+        if tier is Tier.USERS and first.is_overwritten:
             tier = Tier.USERS_OVERWRITTEN
         self.tiers[tier].append(value)
-        self.by_id.setdefault(id(value), root)
 
     def add_globals(self, namespace: dict[Any, Any], prefix: str, code: CodeType | None) -> None:
         self.namespaces.append(namespace)

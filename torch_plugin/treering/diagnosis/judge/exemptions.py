@@ -116,9 +116,9 @@ def _is_librarys_own(part: Part) -> bool:
 
 
 def _was_returned(part: Part, run: Run) -> bool:
-    """The one call that built it is over. Calls from a loop could each have left something."""
+    """The one call that built it is over. Calls from a loop could each have left more blocks."""
     variable = part.holder.variable
-    if run.running is None or variable.is_short_lived:
+    if run.running is None or (variable.is_short_lived and not part.is_resized):
         return False
     return (variable.file, part.holder.root.function) not in run.running
 
@@ -199,7 +199,7 @@ EXEMPTIONS = [
     ),
     Exemption(
         "A library function has working state of its own",
-        "It goes when the function returns, or is the result of a call that no loop repeats",
+        "It goes when the function returns, or is the result of a single call",
         _is_working_state,
         outlasts_shortage=False,
     ),

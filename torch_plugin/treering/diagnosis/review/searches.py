@@ -31,7 +31,10 @@ def is_stale(origin: Origin) -> bool:
     """Whether its holders are unknown, or are a first impression that may since have changed."""
     if not origin.holders or origin.is_search_outdated:
         return True
-    if any(each.variable.is_librarys and each.variable.is_short_lived for each in origin.holders):
+    variables = (holder.variable for holder in origin.holders)
+    if not is_resized(origin) and any(
+        each.is_librarys and each.is_short_lived for each in variables
+    ):
         return True
     return origin.live_bytes > 2 * origin.searched_bytes and any(
         holder.fullness
