@@ -35,8 +35,15 @@ ON_BOTH = [
     *FAILING,
 ]
 PACED_BY_TIME = ["with_company", "many_small"]
-OTHERS = ["reentrant", "compiled", "creeping", "growing_batch", "separate_blocks", "steady"]
-OTHERS += ["legacy_memory"]
+OTHERS = [
+    "reentrant",
+    "compiled",
+    "creeping",
+    "growing_batch",
+    "separate_blocks",
+    "steady",
+    "legacy_memory",
+]
 
 
 def run(run_jobs, names, allocator):

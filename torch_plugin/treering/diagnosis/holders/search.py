@@ -161,18 +161,18 @@ def _blocks_by_holder(
 
 def _shares(held: Mapping[Holder, Sequence[Block]]) -> dict[Holder, float]:
     """Of one origin. A holder whose blocks are of one generation, or all old, is not growing."""
-    spans = {holder: len({block.generation for block in held[holder]}) for holder in held}
+    born = {holder: {block.generation for block in blocks} for holder, blocks in held.items()}
+    spans = {holder: len(generations) for holder, generations in born.items()}
     if max(spans.values()) == 1:  # No step has ended, so the odd one out is a single block.
         spans = {holder: len(blocks) for holder, blocks in held.items()}
     least = min(2, max(spans.values()))
-    sizes = {
-        holder: sum(block.size_bytes for block in blocks)
-        for holder, blocks in held.items()
-        if spans[holder] >= least
-    }
-    born = {holder: [block.generation for block in held[holder]] for holder in sizes}
+    born = {holder: born[holder] for holder in held if spans[holder] >= least}
     middle = (min(map(min, born.values())) + max(map(max, born.values()))) / 2
-    sizes = {holder: size for holder, size in sizes.items() if max(born[holder]) >= middle}
+    sizes = {
+        holder: sum(block.size_bytes for block in held[holder])
+        for holder, generations in born.items()
+        if max(generations) >= middle
+    }
     return {holder: size_bytes / sum(sizes.values()) for holder, size_bytes in sizes.items()}
 
 

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from treering.diagnosis.facts.holder import Holder, Kind, Link
+from treering.diagnosis.facts.holder import UNKNOWN_HOLDER, Holder, Kind, Link
 from treering.diagnosis.facts.run import Maker, Run
 from treering.diagnosis.judge.exemptions import Context, without_exempt
 from treering.diagnosis.judge.parts import GrowthKind, Part, growing_now, is_resized, parts_of
@@ -135,7 +135,7 @@ def undecided_growth(run: Run) -> Part | None:
     if run.now.generation + 1 >= ENOUGH_GENERATIONS:
         return None
     least_rises = max(FEW_RISES - 1, min(FEW_RISES, run.now.generation))
-    growing = []
+    growing: list[Part] = []
     for origin in run.origins:
         series = origin.sizes if is_resized(origin) else origin.blocks
         # Shapes that vary make the bytes rise for a few steps, but not for the whole run.
@@ -143,8 +143,10 @@ def undecided_growth(run: Run) -> Part | None:
         if series.height >= least_rises and not is_chance:
             piece = growing_now(shape_of(series.points, run.now), least_rises)
             if piece is not None and piece.bytes_per_generation > 0:
-                part = Part("leak", origin, piece, is_resized(origin))
-                growing += [replace(part, holder=holder) for holder in origin.holders] or [part]
+                growing += (
+                    Part("leak", origin, piece, is_resized(origin), holder=holder)
+                    for holder in origin.holders or [UNKNOWN_HOLDER]
+                )
     context = Context(run, growing)
     left = (
         part
